@@ -1,0 +1,57 @@
+# Tools are kept outside the checkout, so that every clone shares them.
+TOOLS   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drayage/tools
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+
+LDFLAGS   := -s -w -X drayage.dev/drayage/internal/version.Version=$(VERSION)
+COMMANDS  := ./cloud/cmd/cloudcore ./edge/cmd/edgecore ./cli/cmd/dray
+GENERATED := build/crds pkg/apis pkg/messages
+TOOLS_ENV := PATH="$(TOOLS)/bin:$$PATH"
+
+.PHONY: help build demo test test-unit test-e2e test-e2e-race lint generate check-generated clean root cluster-tools
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build bin/cloudcore, bin/edgecore and bin/dray
+	go build -ldflags '$(LDFLAGS)' -o bin/ $(COMMANDS)
+
+demo: root build cluster-tools ## Run a cluster and three nodes here (IMAGE=ref pulls yours, KEEP=1 leaves it running)
+	@go build -o bin/demo ./test/demo
+	@$(TOOLS_ENV) bin/demo
+
+test: root test-unit test-e2e ## Run the unit and end-to-end tests
+
+test-unit: ## Run the unit tests, which need no root
+	go test -race $$(go list ./... | grep -v /test/e2e)
+
+test-e2e: root build cluster-tools ## Run the end-to-end tests (RUN=regexp picks some)
+	$(TOOLS_ENV) go test -race -count=1 -parallel=4 -timeout=15m -run='$(value RUN)' ./test/e2e
+
+test-e2e-race: root cluster-tools ## The same, on daemons built with the race detector
+	go build -race -o bin/race/ $(COMMANDS)
+	$(TOOLS_ENV) DRAYAGE_BIN="$(CURDIR)/bin/race" go test -race -count=1 -parallel=4 -timeout=15m -run='$(value RUN)' ./test/e2e
+
+lint: ## Run golangci-lint and go vet
+	@build/tools.sh "$(TOOLS)" golangci-lint
+	$(TOOLS_ENV) golangci-lint run ./...
+	go vet ./...
+
+generate: ## Write the CRDs, deep copies and protobuf code again
+	@build/tools.sh "$(TOOLS)" controller-gen buf protoc-gen-go
+	rm -f build/crds/*.yaml
+	$(TOOLS_ENV) controller-gen object crd paths=./pkg/apis/... output:crd:dir=build/crds
+	$(TOOLS_ENV) buf generate --template build/buf.gen.yaml
+
+check-generated: ## Fail if make generate changes anything
+	@sums() { find $(GENERATED) -type f | sort | xargs cksum; }; \
+	before=$$(sums) && $(MAKE) --no-print-directory generate && \
+	{ [ "$$before" = "$$(sums)" ] || { echo "Generated files were stale. They are current now: commit them." >&2; exit 1; }; }
+
+clean: ## Remove the binaries
+	rm -rf bin
+
+root:
+	@[ "$$(id -u)" = 0 ] || { echo 'containerd needs root: run sudo env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 1; }
+
+cluster-tools:
+	@build/tools.sh "$(TOOLS)" kube-apiserver etcd kubectl containerd

@@ -1,0 +1,215 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: edgenodes.drayage.dev
+spec:
+  group: drayage.dev
+  names:
+    categories:
+    - drayage
+    kind: EdgeNode
+    listKind: EdgeNodeList
+    plural: edgenodes
+    singular: edgenode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Connected")].status
+      name: Connected
+      type: string
+    - jsonPath: .status.runtime.name
+      name: Runtime
+      type: string
+    - jsonPath: .status.disk.usedPercent
+      name: Disk%
+      type: integer
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.platform
+      name: Platform
+      priority: 1
+      type: string
+    - jsonPath: .status.connection.address
+      name: Address
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          EdgeNode is a joined device. Deleting it drops the device's connection and
+          frees the name.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: EdgeNodeSpec is set at enrolment.
+            properties:
+              publicKey:
+                description: |-
+                  PublicKey is the device's key, in PKIX form and base64. The name belongs
+                  to this key until the EdgeNode is deleted.
+                maxLength: 2048
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: the key cannot change; delete the EdgeNode and join again
+                  rule: self == oldSelf
+            required:
+            - publicKey
+            type: object
+          status:
+            description: EdgeNodeStatus is what the node last said of itself.
+            properties:
+              conditions:
+                description: Conditions holds Connected and RuntimeReady.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              connection:
+                description: Connection is the node's latest connection, open or not.
+                properties:
+                  address:
+                    description: Address is where the hub saw the connection come
+                      from.
+                    type: string
+                  hub:
+                    description: Hub is the cloudcore process at the other end, as
+                      its Lease names it.
+                    type: string
+                  sequence:
+                    description: Sequence rises with each connection of this node.
+                      The highest one counts.
+                    format: int64
+                    type: integer
+                required:
+                - hub
+                - sequence
+                type: object
+              disk:
+                description: Disk is the filesystem that holds the runtime's images.
+                properties:
+                  availableBytes:
+                    description: AvailableBytes is the space that is free for use.
+                    format: int64
+                    type: integer
+                  maxUsedPercent:
+                    description: MaxUsedPercent is the ceiling above which the node
+                      does not pull.
+                    format: int32
+                    type: integer
+                  usedBytes:
+                    description: UsedBytes is the space in use.
+                    format: int64
+                    type: integer
+                  usedPercent:
+                    description: UsedPercent is the share in use, as df counts it.
+                    format: int32
+                    type: integer
+                required:
+                - availableBytes
+                - maxUsedPercent
+                - usedBytes
+                - usedPercent
+                type: object
+              platform:
+                description: Platform is the device's operating system and architecture.
+                type: string
+              runtime:
+                description: Runtime is the node's container runtime.
+                properties:
+                  name:
+                    description: Name, such as containerd.
+                    type: string
+                  version:
+                    description: Version as the runtime gives it.
+                    type: string
+                type: object
+              version:
+                description: Version of edgecore.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

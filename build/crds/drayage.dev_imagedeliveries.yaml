@@ -1,0 +1,414 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: imagedeliveries.drayage.dev
+spec:
+  group: drayage.dev
+  names:
+    categories:
+    - drayage
+    kind: ImageDelivery
+    listKind: ImageDeliveryList
+    plural: imagedeliveries
+    singular: imagedelivery
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.desired
+      name: Nodes
+      type: integer
+    - jsonPath: .status.active
+      name: Active
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.succeeded
+      name: Succeeded
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          ImageDelivery puts images on edge nodes. Each ImagePrePullJob and
+          ImagePullJob owns one, and it can be written directly.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ImageDeliverySpec says which images go to which nodes, and
+              how.
+            properties:
+              activeDeadlineSeconds:
+                description: |-
+                  ActiveDeadlineSeconds ends the delivery this long after its start, and
+                  fails the nodes that have not finished. Unset means no deadline.
+                format: int64
+                minimum: 1
+                type: integer
+              attemptTimeoutSeconds:
+                description: |-
+                  AttemptTimeoutSeconds limits one attempt at one image, counted in the
+                  same way. 0 or unset means no limit.
+                format: int32
+                minimum: 0
+                type: integer
+              checks:
+                description: |-
+                  Checks to pass before a pull: cpu and mem must be at most 80% used. The
+                  node's disk ceiling holds whether or not disk is listed.
+                items:
+                  description: Check is a condition that a node must meet before it
+                    pulls.
+                  enum:
+                  - disk
+                  - cpu
+                  - mem
+                  type: string
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
+              failureTolerance:
+                description: |-
+                  FailureTolerance is the share of nodes, from "0" (the default) to "1",
+                  that may fail without failing the delivery.
+                maxLength: 20
+                type: string
+                x-kubernetes-validations:
+                - message: must be a decimal from 0 to 1, such as 0.05
+                  rule: self.matches(r'^(0?\.[0-9]+|0|1(\.0+)?)$')
+              imagePullPolicy:
+                description: |-
+                  ImagePullPolicy is IfNotPresent (the default), or Always to ask the
+                  registry even when the node has the image.
+                enum:
+                - IfNotPresent
+                - Always
+                type: string
+              images:
+                description: Images to put on each node, in this order.
+                items:
+                  description: Image is an image reference, written as in a Pod.
+                  maxLength: 512
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an image reference such as registry.example.com/shop/till:1.2,
+                      with a lower-case path and no scheme or spaces
+                    rule: self.matches(r'^([a-zA-Z0-9.:\[\]-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[a-f0-9]+)?$')
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+              nodeNames:
+                description: NodeNames lists EdgeNodes. One that has not joined fails
+                  with NodeNotFound.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-type: atomic
+              nodeSelector:
+                description: |-
+                  NodeSelector selects EdgeNodes by their own labels and those of the Node
+                  of the same name. An empty selector selects every node.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              offlineTimeout:
+                description: |-
+                  OfflineTimeout is how long a node may stay away before it fails, such as
+                  "72h". Unset means cloudcore's --offline-timeout, 24h by default.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration of at least 1s, such as 90m or 72h
+                  rule: duration(self) >= duration('1s')
+              parallelism:
+                description: |-
+                  Parallelism is the most nodes that work at once. Unset means no limit,
+                  and 0 lets no further node start.
+                format: int32
+                minimum: 0
+                type: integer
+              pullSecrets:
+                description: |-
+                  PullSecrets hold registry credentials. A node receives only those that
+                  match its images.
+                items:
+                  description: PullSecret names a Secret that holds registry credentials.
+                  properties:
+                    name:
+                      description: Name of the Secret.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: |-
+                        Namespace of the Secret; the delivery's own if unset. Only a delivery in
+                        cloudcore's namespace may name another.
+                      maxLength: 63
+                      type: string
+                    optional:
+                      description: Optional lets the delivery go on when the Secret
+                        is missing or unusable.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+              retries:
+                description: |-
+                  Retries is the number of further attempts at an image after the first
+                  has failed. Unset means 3.
+                format: int32
+                minimum: 0
+                type: integer
+              selection:
+                description: |-
+                  Selection is Continuous (the default) to follow the selector until the
+                  delivery ends, or Once to keep the nodes that matched at the start.
+                enum:
+                - Continuous
+                - Once
+                type: string
+              timeoutSeconds:
+                description: |-
+                  TimeoutSeconds limits a node's own work on all the images. Time spent
+                  queued, powered off or cut off does not count. 0 or unset means no limit.
+                format: int32
+                minimum: 0
+                type: integer
+            required:
+            - images
+            type: object
+            x-kubernetes-validations:
+            - message: 'set exactly one of nodeNames and nodeSelector; nodeSelector:
+                {} selects every node'
+              rule: (has(self.nodeNames) && size(self.nodeNames) > 0) != has(self.nodeSelector)
+          status:
+            description: |-
+              ImageDeliveryStatus sums up the nodes. Each node's own state is in the
+              delivery's ImageDeliverySlices.
+            properties:
+              active:
+                description: Active is the number of nodes at work.
+                format: int32
+                type: integer
+              completionTime:
+                description: CompletionTime is when this run reached its verdict.
+                format: date-time
+                type: string
+              conditions:
+                description: Conditions holds Ready, which is true once every node
+                  has every image.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              desired:
+                description: Desired is the number of selected nodes.
+                format: int32
+                type: integer
+              failed:
+                description: Failed is the number of nodes that failed.
+                format: int32
+                type: integer
+              failures:
+                description: Failures holds the first 20 failures.
+                items:
+                  description: Failure says what failed where, and why.
+                  properties:
+                    image:
+                      description: Image that failed; unset when the node as a whole
+                        did.
+                      type: string
+                    message:
+                      description: Message names the cause and the next step.
+                      type: string
+                    node:
+                      description: Node on which it failed.
+                      type: string
+                    reason:
+                      description: Reason is one word from a fixed set, such as ImageNotFound.
+                      type: string
+                  required:
+                  - node
+                  - reason
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              message:
+                description: Message says the same in full.
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the generation of the spec that
+                  this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: Phase is Running, Succeeded or Failed.
+                type: string
+              reason:
+                description: Reason says in one word why the delivery failed, or what
+                  it waits for.
+                type: string
+              run:
+                description: |-
+                  Run identifies the work and the choice of nodes. A verdict stands until
+                  an edit changes it.
+                type: string
+              startTime:
+                description: StartTime is when this run began.
+                format: date-time
+                type: string
+              succeeded:
+                description: Succeeded is the number of nodes whose runtime confirmed
+                  every image.
+                format: int32
+                type: integer
+              waiting:
+                description: Waiting is the number of unfinished nodes that are queued
+                  or away.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

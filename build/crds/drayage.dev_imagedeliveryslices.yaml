@@ -1,0 +1,261 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: imagedeliveryslices.drayage.dev
+spec:
+  group: drayage.dev
+  names:
+    kind: ImageDeliverySlice
+    listKind: ImageDeliverySliceList
+    plural: imagedeliveryslices
+    singular: imagedeliveryslice
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.delivery
+      name: Delivery
+      type: string
+    - jsonPath: .spec.nodes[0].name
+      name: First node
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.task
+      name: Task
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          ImageDeliverySlice holds up to 200 nodes of one ImageDelivery. Only
+          cloudcore writes it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ImageDeliverySliceSpec is written by the planner.
+            properties:
+              delivery:
+                description: Delivery is the name of the ImageDelivery that owns this
+                  slice.
+                type: string
+              nodes:
+                description: Nodes are the members of this slice.
+                items:
+                  description: Member is one node of a delivery.
+                  properties:
+                    admission:
+                      description: |-
+                        Admission is Queued, Admitted, Suspended (it lost its slot while away)
+                        or Abandoned (it counts as failed).
+                      enum:
+                      - Queued
+                      - Admitted
+                      - Suspended
+                      - Abandoned
+                      type: string
+                    name:
+                      description: Name of the EdgeNode.
+                      type: string
+                    reason:
+                      description: Reason says what the node waits for, or why it
+                        was abandoned.
+                      type: string
+                    uid:
+                      description: UID of the EdgeNode, so that a replaced device
+                        inherits no result.
+                      type: string
+                  required:
+                  - admission
+                  - name
+                  type: object
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: atomic
+              task:
+                description: 'Task identifies the work: the delivery''s UID and a
+                  hash of it.'
+                type: string
+              work:
+                description: Work is the delivery's work with defaults filled in.
+                properties:
+                  attemptTimeoutSeconds:
+                    description: |-
+                      AttemptTimeoutSeconds limits one attempt at one image, counted in the
+                      same way. 0 or unset means no limit.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  checks:
+                    description: |-
+                      Checks to pass before a pull: cpu and mem must be at most 80% used. The
+                      node's disk ceiling holds whether or not disk is listed.
+                    items:
+                      description: Check is a condition that a node must meet before
+                        it pulls.
+                      enum:
+                      - disk
+                      - cpu
+                      - mem
+                      type: string
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  imagePullPolicy:
+                    description: |-
+                      ImagePullPolicy is IfNotPresent (the default), or Always to ask the
+                      registry even when the node has the image.
+                    enum:
+                    - IfNotPresent
+                    - Always
+                    type: string
+                  images:
+                    description: Images to put on each node, in this order.
+                    items:
+                      description: Image is an image reference, written as in a Pod.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an image reference such as registry.example.com/shop/till:1.2,
+                          with a lower-case path and no scheme or spaces
+                        rule: self.matches(r'^([a-zA-Z0-9.:\[\]-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[a-f0-9]+)?$')
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  pullSecrets:
+                    description: |-
+                      PullSecrets hold registry credentials. A node receives only those that
+                      match its images.
+                    items:
+                      description: PullSecret names a Secret that holds registry credentials.
+                      properties:
+                        name:
+                          description: Name of the Secret.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: |-
+                            Namespace of the Secret; the delivery's own if unset. Only a delivery in
+                            cloudcore's namespace may name another.
+                          maxLength: 63
+                          type: string
+                        optional:
+                          description: Optional lets the delivery go on when the Secret
+                            is missing or unusable.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  retries:
+                    description: |-
+                      Retries is the number of further attempts at an image after the first
+                      has failed. Unset means 3.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  timeoutSeconds:
+                    description: |-
+                      TimeoutSeconds limits a node's own work on all the images. Time spent
+                      queued, powered off or cut off does not count. 0 or unset means no limit.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - images
+                type: object
+            required:
+            - delivery
+            - task
+            - work
+            type: object
+          status:
+            description: ImageDeliverySliceStatus is written by the hubs.
+            properties:
+              nodes:
+                description: Nodes holds the latest report of each member that has
+                  sent one.
+                items:
+                  description: NodeReport is a node's latest word on a task.
+                  properties:
+                    images:
+                      description: Images has one entry for each of spec.work.images,
+                        in that order.
+                      items:
+                        description: ImageReport is the state of one image on one
+                          node.
+                        properties:
+                          digest:
+                            description: Digest is the manifest digest that the runtime
+                              confirmed.
+                            type: string
+                          message:
+                            description: Message names the cause and the next step.
+                            type: string
+                          phase:
+                            description: Phase is Pending, Running, Succeeded or Failed.
+                            type: string
+                          reason:
+                            description: Reason says in one word why the image failed,
+                              or what it waits for.
+                            type: string
+                        required:
+                        - phase
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    name:
+                      description: Name of the EdgeNode.
+                      type: string
+                    revision:
+                      description: Revision rises with each report of this node on
+                        this task.
+                      format: int64
+                      type: integer
+                    task:
+                      description: Task that the report is about.
+                      type: string
+                    uid:
+                      description: UID of the EdgeNode.
+                      type: string
+                  required:
+                  - images
+                  - name
+                  - revision
+                  - task
+                  - uid
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,103 @@
+# All that cloudcore may do. The end-to-end tests run it under these rules.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: drayage-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cloudcore
+  namespace: drayage-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayage-cloudcore
+rules:
+  - apiGroups: [drayage.dev]
+    resources: [edgenodes]
+    verbs: [get, list, watch, create]
+  - apiGroups: [drayage.dev]
+    resources: [imagedeliveries]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [drayage.dev]
+    resources: [imagedeliveryslices]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [drayage.dev]
+    resources: [edgenodes/status, imagedeliveries/status, imagedeliveryslices/status]
+    verbs: [update]
+  - apiGroups: [operations.kubeedge.io]
+    resources: [imageprepulljobs]
+    verbs: [get, list, watch]
+  - apiGroups: [operations.kubeedge.io]
+    resources: [imageprepulljobs/status]
+    verbs: [update]
+  # delete is for ttlSecondsAfterFinished.
+  - apiGroups: [apps.kruise.io]
+    resources: [imagepulljobs]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [apps.kruise.io]
+    resources: [imagepulljobs/status]
+    verbs: [update]
+  # A Node lends its labels to the EdgeNode of the same name.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # Pull secrets are read one at a time, by the name that a job gives. To narrow
+  # this, move the rule to a Role in each namespace that holds one.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayage-cloudcore
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: drayage-cloudcore
+subjects:
+  - kind: ServiceAccount
+    name: cloudcore
+    namespace: drayage-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cloudcore
+  namespace: drayage-system
+rules:
+  # The CA and the join tokens.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [drayage-hub]
+    verbs: [get, update]
+  # The election, and each hub's proof of life.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cloudcore
+  namespace: drayage-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cloudcore
+subjects:
+  - kind: ServiceAccount
+    name: cloudcore
+    namespace: drayage-system

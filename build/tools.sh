@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Usage: tools.sh DIR TOOL...
+# Makes each TOOL available as DIR/bin/TOOL, and does nothing for one that is.
+set -euo pipefail
+
+kubernetes=1.34.3
+containerd=v2.4.2
+golangci_lint=2.12.2
+buf=1.66.0
+controller_gen=v0.23.0
+protoc_gen_go=v1.36.12
+setup_envtest=v0.25.3
+
+mkdir -p "$1/bin"
+dir=$(cd "$1" && pwd)
+shift
+
+have() { command -v "$1" >/dev/null; }
+
+link() { ln -sfn "$2" "$dir/bin/$1"; }
+
+# from_go TOOL VERSION [FLAG...] PACKAGE
+from_go() {
+	local tool=$1 version=$2 home="$dir/$1-$2"
+	shift 2
+	if [ ! -x "$home/$tool" ]; then
+		echo "Building $tool $version (once; this can take a few minutes)" >&2
+		GOBIN=$home go install "${@:1:$#-1}" "${!#}@$version"
+	fi
+	link "$tool" "$home/$tool"
+}
+
+# from_conda TOOL ENVIRONMENT SPEC...
+from_conda() {
+	local tool=$1 home="$dir/$2"
+	shift 2
+	if [ ! -x "$home/bin/$tool" ]; then
+		echo "Installing $* from conda-forge" >&2
+		rm -rf "$home"
+		micromamba create --yes --quiet --prefix "$home" --override-channels --channel conda-forge "$@" >&2
+	fi
+	link "$tool" "$home/bin/$tool"
+}
+
+control_plane() {
+	local assets
+	if have "$1" && [ "$(command -v "$1")" != "$dir/bin/$1" ]; then
+		link "$1" "$(command -v "$1")"
+	elif have micromamba; then
+		from_conda "$1" "kubernetes-$kubernetes" "kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd
+	else
+		from_go setup-envtest $setup_envtest sigs.k8s.io/controller-runtime/tools/setup-envtest
+		if ! assets=$("$dir/bin/setup-envtest" use "${kubernetes%.*}.x" --bin-dir "$dir/envtest" --print path); then
+			echo "Cannot download $1. Put kube-apiserver, etcd and kubectl on PATH, or install micromamba." >&2
+			exit 1
+		fi
+		link "$1" "$assets/$1"
+	fi
+}
+
+# prebuilt TOOL VERSION PACKAGE: conda-forge's build saves minutes of compiling.
+prebuilt() {
+	if have micromamba; then
+		from_conda "$1" "$1-$2" "$1=$2"
+	else
+		from_go "$1" "v$2" "$3"
+	fi
+}
+
+for tool; do
+	case $tool in
+	kube-apiserver | etcd | kubectl) control_plane "$tool" ;;
+	containerd) from_go containerd $containerd -tags 'no_btrfs no_devmapper no_zfs' github.com/containerd/containerd/v2/cmd/containerd ;;
+	controller-gen) from_go controller-gen $controller_gen sigs.k8s.io/controller-tools/cmd/controller-gen ;;
+	protoc-gen-go) from_go protoc-gen-go $protoc_gen_go google.golang.org/protobuf/cmd/protoc-gen-go ;;
+	buf) prebuilt buf $buf github.com/bufbuild/buf/cmd/buf ;;
+	golangci-lint) prebuilt golangci-lint $golangci_lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
+	*)
+		echo "tools.sh: no recipe for $tool" >&2
+		exit 2
+		;;
+	esac
+done

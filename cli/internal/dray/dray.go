@@ -1,0 +1,64 @@
+// Package dray holds dray's commands, one in each file.
+package dray
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"drayage.dev/drayage/edge/join"
+	"drayage.dev/drayage/internal/cluster"
+)
+
+const requestTimeout = 30 * time.Second
+
+// Command returns dray with all its commands.
+func Command() *cobra.Command {
+	runtimelog.SetLogger(logr.Discard())
+	root := &cobra.Command{Use: "dray", Short: "Put container images on edge nodes, and see where they are"}
+	f := &clusterFlags{}
+	flags := root.PersistentFlags()
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file (default: as kubectl)")
+	flags.StringVar(&f.kubeconfig, "kube-config", "", "keadm's name for --kubeconfig")
+	flags.Lookup("kube-config").Hidden = true
+	flags.StringVar(&f.context, "context", "", "kubeconfig context (default: the current one)")
+	flags.StringVar(&f.cloudNamespace, "cloudcore-namespace", cluster.DefaultNamespace, "cloudcore's --namespace")
+	root.AddCommand(gettokenCommand(f), nodesCommand(f), statusCommand(f), join.Command(findEdgecore), join.ResetCommand())
+	return root
+}
+
+// clusterFlags say which cluster to talk to.
+type clusterFlags struct {
+	kubeconfig, context, cloudNamespace string
+}
+
+// session is a connection to that cluster.
+type session struct {
+	client.Client
+	server string
+	// namespace is the context's; cloudNamespace is cloudcore's.
+	namespace, cloudNamespace string
+}
+
+func (f *clusterFlags) connect() (*session, error) {
+	config, namespace, err := cluster.Config(f.kubeconfig, f.context)
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = requestTimeout
+	c, err := client.New(config, client.Options{Scheme: cluster.Scheme()})
+	return &session{c, config.Host, namespace, f.cloudNamespace}, err
+}
+
+// explain adds the next step to an error from the cluster.
+func explain(err error) error {
+	if meta.IsNoMatchError(err) {
+		return fmt.Errorf("%w; Drayage is not installed in this cluster, so check the context or apply build/crds", err)
+	}
+	return err
+}

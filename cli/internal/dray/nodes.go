@@ -1,0 +1,129 @@
+package dray
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// leaseAllowance is a hub Lease's life, and a minute for the user's clock.
+const leaseAllowance = 90 * time.Second
+
+// nodeList is the JSON of dray nodes. Fields are only ever added.
+type nodeList struct {
+	Nodes []nodeView `json:"nodes"`
+}
+
+type nodeView struct {
+	Name      string `json:"name"`
+	Connected bool   `json:"connected"`
+	// Since is when Connected last changed, or else when the node joined.
+	Since        time.Time         `json:"since"`
+	RuntimeReady bool              `json:"runtimeReady"`
+	Runtime      api.Runtime       `json:"runtime,omitzero"`
+	Disk         api.Disk          `json:"disk,omitzero"`
+	Version      string            `json:"version,omitempty"`
+	Platform     string            `json:"platform,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+}
+
+func nodesCommand(f *clusterFlags) *cobra.Command {
+	cmd := &cobra.Command{Use: "nodes", Short: "List the joined nodes", Example: "  dray nodes -o wide", Args: cobra.NoArgs}
+	output := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		s, err := f.connect()
+		if err != nil {
+			return err
+		}
+		list, err := s.nodes(cmd.Context())
+		switch {
+		case err != nil:
+			return explain(err)
+		case *output == formatJSON:
+			return writeJSON(cmd.OutOrStdout(), list)
+		case len(list.Nodes) == 0:
+			cmd.PrintErrln("No node has joined yet. dray gettoken --print-join-command prints the command for a device.")
+			return nil
+		}
+		return writeNodes(cmd.OutOrStdout(), list.Nodes, *output == formatWide, time.Now())
+	}
+	return cmd
+}
+
+func (s *session) nodes(ctx context.Context) (nodeList, error) {
+	list := nodeList{Nodes: []nodeView{}}
+	var nodes api.EdgeNodeList
+	if err := s.List(ctx, &nodes); err != nil {
+		return list, err
+	}
+	// With every cloudcore down, nobody is left to mark the nodes offline.
+	var leases coordinationv1.LeaseList
+	leaseErr := s.List(ctx, &leases, client.InNamespace(s.cloudNamespace), client.HasLabels{cluster.HubLeaseLabel})
+	if leaseErr != nil && !apierrors.IsForbidden(leaseErr) {
+		return list, leaseErr
+	}
+	lapsed := map[string]time.Time{}
+	for _, lease := range leases.Items {
+		if spec := lease.Spec; spec.HolderIdentity != nil && spec.RenewTime != nil && time.Since(spec.RenewTime.Time) > leaseAllowance {
+			lapsed[*spec.HolderIdentity] = spec.RenewTime.Time
+		}
+	}
+
+	for _, node := range nodes.Items {
+		status := node.Status
+		view := nodeView{
+			Name: node.Name, Since: node.CreationTimestamp.Time, Labels: node.Labels,
+			Connected:    meta.IsStatusConditionTrue(status.Conditions, api.ConditionConnected),
+			RuntimeReady: meta.IsStatusConditionTrue(status.Conditions, api.ConditionRuntimeReady),
+			Runtime:      status.Runtime, Disk: status.Disk, Version: status.Version, Platform: status.Platform,
+		}
+		if connected := meta.FindStatusCondition(status.Conditions, api.ConditionConnected); connected != nil {
+			view.Since = connected.LastTransitionTime.Time
+		}
+		if at, ok := lapsed[status.Connection.Hub]; ok && view.Connected {
+			view.Connected, view.Since = false, at
+		}
+		list.Nodes = append(list.Nodes, view)
+	}
+	return list, nil
+}
+
+func writeNodes(w io.Writer, nodes []nodeView, wide bool, now time.Time) error {
+	rows := [][]string{{"NAME", "STATUS", "FOR", "RUNTIME", "DISK", "FREE", "VERSION", "PLATFORM", "LABELS"}}
+	for _, node := range nodes {
+		status, used, free := "Connected", "", ""
+		switch {
+		case !node.Connected:
+			status = "Offline"
+		case !node.RuntimeReady:
+			status = "Connected,RuntimeUnavailable"
+		}
+		if node.Disk != (api.Disk{}) {
+			used, free = fmt.Sprintf("%d%%", node.Disk.UsedPercent), text.Bytes(node.Disk.AvailableBytes)
+		}
+		rows = append(rows, []string{
+			node.Name, status, duration.HumanDuration(max(now.Sub(node.Since), 0)), strings.TrimSpace(node.Runtime.Name + " " + node.Runtime.Version),
+			used, free, node.Version, node.Platform, labels.Set(node.Labels).String(),
+		})
+	}
+	for i := range rows {
+		if !wide {
+			rows[i] = rows[i][:len(rows[i])-2]
+		}
+	}
+	return writeTable(w, rows)
+}

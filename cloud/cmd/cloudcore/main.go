@@ -1,0 +1,130 @@
+// Command cloudcore turns image jobs into tasks for edge nodes, and serves the
+// nodes their tasks.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"drayage.dev/drayage/cloud/internal/adapter"
+	"drayage.dev/drayage/cloud/internal/adapter/kruise"
+	"drayage.dev/drayage/cloud/internal/adapter/kubeedge"
+	"drayage.dev/drayage/cloud/internal/health"
+	"drayage.dev/drayage/cloud/internal/hub"
+	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/cloud/internal/leader"
+	"drayage.dev/drayage/cloud/internal/planner"
+	"drayage.dev/drayage/cloud/internal/presence"
+	"drayage.dev/drayage/internal/address"
+	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/command"
+	"drayage.dev/drayage/internal/logging"
+	"drayage.dev/drayage/internal/module"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+type options struct {
+	kubeconfig, namespace            string
+	listen, metricsListen, advertise string
+	offlineTimeout, slotGrace        time.Duration
+	logging                          logging.Options
+}
+
+func main() {
+	var o options
+	root := &cobra.Command{
+		Use:   "cloudcore",
+		Short: "Turn image jobs into tasks, and serve them to edge nodes",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), o) },
+	}
+	flags := root.Flags()
+	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig file (default: as kubectl, then the Pod's service account)")
+	flags.StringVar(&o.namespace, "namespace", cluster.DefaultNamespace, "namespace of the CA, tokens, Leases and cluster-scoped jobs' deliveries")
+	flags.StringVar(&o.listen, "listen", ":"+messages.DefaultPort, "HOST:PORT on which nodes enrol and connect")
+	flags.StringVar(&o.metricsListen, "metrics-listen", ":10101", "HOST:PORT of /healthz, /readyz and /metrics")
+	flags.StringVar(&o.advertise, "advertise-address", "", "HOST[:PORT],... that join commands give to nodes (default: --listen)")
+	flags.DurationVar(&o.offlineTimeout, "offline-timeout", 24*time.Hour, "how long a node may stay away before it fails a job")
+	flags.DurationVar(&o.slotGrace, "offline-slot-grace", 2*time.Minute, "how long a node that goes away keeps its slot in a job")
+	o.logging.AddFlags(flags)
+	os.Exit(command.Main(root))
+}
+
+func run(ctx context.Context, o options) error {
+	if o.offlineTimeout <= 0 || o.slotGrace <= 0 {
+		return errors.New("--offline-timeout and --offline-slot-grace must be above 0, such as 24h and 2m")
+	}
+	log, err := o.logging.Logger(os.Stderr)
+	if err != nil {
+		return err
+	}
+	runtimelog.SetLogger(logr.FromSlogHandler(log.Handler()))
+	config, _, err := cluster.Config(o.kubeconfig, "")
+	if err != nil {
+		return err
+	}
+
+	// Nodes ping, so TCP's own keep-alives would only add to their bill.
+	listen := net.ListenConfig{KeepAlive: -1}
+	hubListener, err := listen.Listen(ctx, "tcp", o.listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another --listen", err)
+	}
+	healthListener, err := listen.Listen(ctx, "tcp", o.metricsListen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another --metrics-listen", err)
+	}
+	addresses, err := advertised(o.advertise, hubListener.Addr().(*net.TCPAddr))
+	if err != nil {
+		return fmt.Errorf("--advertise-address: %w", err)
+	}
+
+	replica := leader.Replica(hubListener.Addr())
+	k, err := kube.New(config, o.namespace, log)
+	if err != nil {
+		return err
+	}
+	election, err := leader.New(config, o.namespace, replica, log)
+	if err != nil {
+		return err
+	}
+	logOf := func(name string) *slog.Logger { return log.With("module", name) }
+	h := hub.New(hub.Config{Cluster: k, Listener: hubListener, Addresses: addresses, Replica: replica, Log: logOf("hub")})
+	plans := planner.Planner{Cluster: k, OfflineTimeout: o.offlineTimeout, SlotGrace: o.slotGrace, Log: logOf("planner")}
+	sweeper := presence.Sweeper{Cluster: k, Log: logOf("presence")}
+	probes := health.Server{Listener: healthListener, Ready: h.Ready}
+
+	module.Run(ctx, log,
+		module.Module{Name: "cluster", Run: k.Run},
+		module.Module{Name: "health", Run: probes.Run},
+		module.Module{Name: "hub", Run: h.Run},
+		module.Module{Name: "election", Run: election.Run},
+		module.Module{Name: "planner", Run: election.While(plans.Run)},
+		module.Module{Name: "presence", Run: election.While(sweeper.Run)},
+		module.Module{Name: "kubeedge", Run: election.While(adapter.New(kubeedge.Kind{}, k, logOf("kubeedge")).Run)},
+		module.Module{Name: "kruise", Run: election.While(adapter.New(kruise.Kind{}, k, logOf("kruise")).Run)},
+	)
+	log.Info("stopped")
+	return nil
+}
+
+// advertised leaves the host out when the hub listens on every address.
+func advertised(flag string, listening *net.TCPAddr) ([]string, error) {
+	port := fmt.Sprint(listening.Port)
+	switch {
+	case flag != "":
+		return address.List(flag, port)
+	case listening.IP.IsUnspecified():
+		return []string{":" + port}, nil
+	}
+	return []string{listening.String()}, nil
+}

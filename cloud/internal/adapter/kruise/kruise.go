@@ -1,0 +1,129 @@
+// Package kruise translates OpenKruise's ImagePullJob.
+package kruise
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+
+	"drayage.dev/drayage/internal/reason"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	kruise "drayage.dev/drayage/pkg/apis/kruise/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+const (
+	defaultTimeoutSeconds = 600
+	defaultBackoffLimit   = 3
+	// maxFailedNodeBytes leaves room in 512 KiB for the rest of the status.
+	maxFailedNodeBytes = 400 << 10
+)
+
+// Kind is ImagePullJob.
+type Kind struct{}
+
+// GroupVersionKind implements adapter.Kind.
+func (Kind) GroupVersionKind() schema.GroupVersionKind {
+	return kruise.GroupVersion.WithKind("ImagePullJob")
+}
+
+// New implements adapter.Kind.
+func (Kind) New() *kruise.ImagePullJob { return &kruise.ImagePullJob{} }
+
+// Spec implements adapter.Kind.
+func (Kind) Spec(job *kruise.ImagePullJob) (api.ImageDeliverySpec, error) {
+	s := job.Spec
+	policy, selector := ptr.Deref(s.PullPolicy, kruise.PullPolicy{}), ptr.Deref(s.Selector, kruise.NodeSelector{})
+	spec := api.ImageDeliverySpec{
+		Work: api.Work{
+			Images:                []api.Image{s.Image},
+			ImagePullPolicy:       s.ImagePullPolicy,
+			Retries:               new(ptr.Deref(policy.BackoffLimit, defaultBackoffLimit)),
+			AttemptTimeoutSeconds: cmp.Or(ptr.Deref(policy.TimeoutSeconds, 0), defaultTimeoutSeconds),
+		},
+		NodeNames:             selector.Names,
+		Parallelism:           new(int32(1)),
+		ActiveDeadlineSeconds: s.CompletionPolicy.ActiveDeadlineSeconds,
+	}
+	for _, name := range s.PullSecrets {
+		spec.PullSecrets = append(spec.PullSecrets, api.PullSecret{Name: name, Optional: true})
+	}
+	if len(selector.Names) == 0 {
+		spec.NodeSelector = &metav1.LabelSelector{MatchLabels: selector.MatchLabels, MatchExpressions: selector.MatchExpressions}
+	} else if len(selector.MatchLabels)+len(selector.MatchExpressions) > 0 {
+		return spec, errors.New("selector: select by names or by labels, not both")
+	}
+	if s.Parallelism != nil {
+		n, err := strconv.ParseInt(s.Parallelism.String(), 10, 32)
+		if err != nil || n < 0 {
+			return spec, errors.New("parallelism must be a number of nodes, 0 or more; percentages are not allowed")
+		}
+		spec.Parallelism = new(int32(n))
+	}
+	if s.PodSelector != nil {
+		return spec, errors.New("podSelector is not supported; choose nodes with selector")
+	}
+	if t := cmp.Or(s.CompletionPolicy.Type, kruise.CompleteAlways); t != kruise.CompleteAlways {
+		return spec, fmt.Errorf("completionPolicy.type %q is not supported; use Always", t)
+	}
+	return spec, nil
+}
+
+// SetStatus implements adapter.Kind.
+func (Kind) SetStatus(job *kruise.ImagePullJob, status api.ImageDeliveryStatus, nodes []jobs.NodeState) {
+	job.Status = kruise.ImagePullJobStatus{
+		StartTime:      status.StartTime,
+		CompletionTime: status.CompletionTime,
+		Desired:        status.Desired,
+		Active:         status.Active,
+		Succeeded:      status.Succeeded,
+		Failed:         status.Failed,
+		Message:        message(status),
+		Failures:       status.Failures,
+	}
+	if status.Reason != "" {
+		job.Status.Reason = reason.Line(status.Reason, status.Message)
+	}
+	size := 0
+	for _, node := range nodes {
+		if node.Phase == api.PhaseFailed && size < maxFailedNodeBytes {
+			size += len(node.Name) + len(`"",`)
+			job.Status.FailedNodes = append(job.Status.FailedNodes, node.Name)
+		}
+	}
+}
+
+// message keeps OpenKruise's wording, which scripts match.
+func message(s api.ImageDeliveryStatus) string {
+	switch {
+	case s.Reason == reason.InvalidSpec:
+		return reason.Line(s.Reason, s.Message)
+	case s.Phase.Ended() && s.Reason == reason.DeadlineExceeded:
+		return "job exceeds activeDeadlineSeconds"
+	case s.Phase.Ended():
+		return "job has completed"
+	case s.Desired == 0:
+		return "job is running, no progress"
+	}
+	return fmt.Sprintf("job is running, progress %.1f%%", 100*float64(s.Succeeded+s.Failed)/float64(s.Desired))
+}
+
+// Verdict implements adapter.Kind.
+func (Kind) Verdict(job *kruise.ImagePullJob) (bool, string) {
+	return job.Status.CompletionTime != nil, cmp.Or(job.Status.Reason, job.Status.Message)
+}
+
+// Expiry implements adapter.Kind.
+func (Kind) Expiry(job *kruise.ImagePullJob) time.Time {
+	ttl := job.Spec.CompletionPolicy.TTLSecondsAfterFinished
+	if ttl == nil || job.Status.CompletionTime == nil {
+		return time.Time{}
+	}
+	return job.Status.CompletionTime.Add(time.Duration(*ttl) * time.Second)
+}

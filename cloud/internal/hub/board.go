@@ -1,0 +1,93 @@
+package hub
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+// posting is one version of a slice, with the nodes that should have its task.
+type posting struct {
+	slice *api.ImageDeliverySlice
+	nodes map[jobs.Assignee]jobs.Assignment
+}
+
+func post(slice *api.ImageDeliverySlice) *posting {
+	return &posting{slice, jobs.Assignments(slice)}
+}
+
+func (p *posting) has(node jobs.Assignee) bool {
+	_, ok := p.nodes[node]
+	return ok
+}
+
+// board indexes the open tasks of the cached slices by node.
+type board struct {
+	mu      sync.Mutex
+	bySlice map[client.ObjectKey]*posting
+	byNode  map[jobs.Assignee][]client.ObjectKey
+}
+
+func newBoard() *board {
+	return &board{bySlice: map[client.ObjectKey]*posting{}, byNode: map[jobs.Assignee][]client.ObjectKey{}}
+}
+
+// update takes in a slice, nil if it was deleted, and returns the nodes whose
+// tasks it changes.
+func (b *board) update(key client.ObjectKey, slice *api.ImageDeliverySlice) []jobs.Assignee {
+	next := &posting{}
+	if slice != nil {
+		next = post(slice)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	previous := b.bySlice[key]
+	if previous == nil {
+		previous = &posting{}
+	}
+
+	var changed []jobs.Assignee
+	for node, before := range previous.nodes {
+		after, stays := next.nodes[node]
+		if !stays {
+			b.byNode[node] = slices.DeleteFunc(b.byNode[node], func(k client.ObjectKey) bool { return k == key })
+			if len(b.byNode[node]) == 0 {
+				delete(b.byNode, node)
+			}
+		}
+		if !stays || after.Suspended != before.Suspended || slice.Spec.Task != previous.slice.Spec.Task {
+			changed = append(changed, node)
+		}
+	}
+	for node := range next.nodes {
+		if !previous.has(node) {
+			b.byNode[node] = append(b.byNode[node], key)
+			changed = append(changed, node)
+		}
+	}
+	if b.bySlice[key] = next; len(next.nodes) == 0 {
+		delete(b.bySlice, key)
+	}
+	return changed
+}
+
+func (b *board) of(node jobs.Assignee) []*posting {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var postings []*posting
+	for _, key := range b.byNode[node] {
+		postings = append(postings, b.bySlice[key])
+	}
+	return postings
+}
+
+func (b *board) all() []*posting {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Collect(maps.Values(b.bySlice))
+}

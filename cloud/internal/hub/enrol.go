@@ -1,0 +1,114 @@
+package hub
+
+import (
+	"context"
+	"encoding/base64"
+	"io"
+	"net/http"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/token"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+func (h *Hub) serveEnrolment(w http.ResponseWriter, r *http.Request) {
+	var request messages.Enrolment
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, messages.MaxEnrolmentBytes))
+	if err != nil || proto.Unmarshal(body, &request) != nil {
+		h.deny(w, r, refuse(http.StatusBadRequest, "the enrolment is malformed or over %d bytes", messages.MaxEnrolmentBytes))
+		return
+	}
+	if err := h.enrol(r.Context(), &request, peerKey(r)); err != nil {
+		h.deny(w, r, err)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// peerKey is the key that the caller proved, in the TLS handshake, that it holds.
+func peerKey(r *http.Request) string {
+	return base64.StdEncoding.EncodeToString(r.TLS.PeerCertificates[0].RawSubjectPublicKeyInfo)
+}
+
+func (h *Hub) enrol(ctx context.Context, request *messages.Enrolment, key string) error {
+	expiry, err := h.tokenExpiry(ctx, request.GetToken())
+	if err != nil {
+		return err
+	}
+	name := request.GetNodeName()
+	if err := checkNodeName(name); err != nil {
+		return err
+	}
+	if problems := metavalidation.ValidateLabels(request.GetLabels(), field.NewPath("labels")); len(problems) > 0 {
+		return refuse(http.StatusBadRequest, "%v; correct --labels", problems[0])
+	}
+
+	var existing api.EdgeNode
+	err = h.Cluster.Live.Get(ctx, client.ObjectKey{Name: name}, &existing)
+	switch {
+	case client.IgnoreNotFound(err) != nil:
+		return err
+	case err == nil && existing.Spec.PublicKey == key:
+		// This grants nothing new, so a join can be finished after its token has run out.
+		return nil
+	case time.Now().After(expiry):
+		return refuse(http.StatusGone, "the token expired at %s; get a new one with dray gettoken", expiry.UTC().Format(time.RFC3339))
+	case err == nil:
+		return nameTaken(name)
+	case request.GetDryRun():
+		return nil
+	}
+
+	err = h.Cluster.Live.Create(ctx, &api.EdgeNode{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: request.GetLabels()},
+		Spec:       api.EdgeNodeSpec{PublicKey: key},
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return nameTaken(name)
+	}
+	if err == nil {
+		h.Log.Info("node enrolled", "node", name)
+	}
+	return err
+}
+
+func (h *Hub) tokenExpiry(ctx context.Context, encoded string) (time.Time, error) {
+	t, err := token.Parse(encoded)
+	if err != nil {
+		return time.Time{}, refuse(http.StatusUnauthorized, "%v", err)
+	}
+	var secret corev1.Secret
+	err = h.Cluster.Live.Get(ctx, client.ObjectKey{Namespace: h.Cluster.Namespace, Name: cluster.TokenSecretName(t)}, &secret)
+	if client.IgnoreNotFound(err) != nil {
+		return time.Time{}, err
+	}
+	expiry, genuine := cluster.TokenExpiry(&secret, t)
+	if !genuine {
+		return time.Time{}, refuse(http.StatusUnauthorized, "the token is wrong or has been revoked; get a new one with dray gettoken")
+	}
+	return expiry, nil
+}
+
+func checkNodeName(name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return refuse(http.StatusBadRequest,
+			"%.300q cannot name a node; give --edgenode-name at most 253 lower-case letters, digits, '-' and '.'", name)
+	}
+	return nil
+}
+
+func nameTaken(name string) error {
+	return refuse(http.StatusConflict,
+		"the name %[1]s is taken by a device with another key; choose another --edgenode-name, or free it with kubectl delete edgenode %[1]s", name)
+}

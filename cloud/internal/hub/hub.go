@@ -1,0 +1,143 @@
+// Package hub enrols nodes, holds their connections, sends them their tasks
+// and writes their reports to the API server. Every replica runs one, and it
+// keeps nothing that it cannot read again.
+package hub
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/cloud/internal/presence"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const (
+	// handshakeTimeout allows for a satellite link that loses packets.
+	handshakeTimeout = 45 * time.Second
+	shutdownTimeout  = 5 * time.Second
+	maxHeaderBytes   = 8 << 10
+	presenceWriters  = 8
+)
+
+// Config is what a Hub needs.
+type Config struct {
+	Cluster  *kube.Cluster
+	Listener net.Listener
+	// Addresses are where nodes reach the hub, for join commands.
+	Addresses []string
+	// Replica names this cloudcore among its peers.
+	Replica string
+	Log     *slog.Logger
+}
+
+// Hub serves nodes.
+type Hub struct {
+	Config
+	lease    *presence.Lease
+	board    *board
+	tasks    *taskBuilder
+	reports  *reportWriter
+	sessions *sessionSet
+	// presenceLoop takes the names of nodes whose status may be out of date.
+	presenceLoop kube.Loop
+	ready        atomic.Bool
+}
+
+// New prepares a hub.
+func New(config Config) *Hub {
+	return &Hub{
+		Config:   config,
+		lease:    presence.NewLease(config.Cluster, config.Replica),
+		board:    newBoard(),
+		tasks:    newTaskBuilder(config.Cluster),
+		sessions: newSessionSet(),
+	}
+}
+
+// Ready reports whether the hub takes nodes.
+func (h *Hub) Ready() bool { return h.ready.Load() }
+
+// Run serves until ctx is done, then hangs up and records that it has.
+func (h *Hub) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	h.presenceLoop = kube.NewLoop(ctx)
+	h.reports = newReportWriter(ctx, h.Cluster, h.Log)
+	tlsConfig, err := h.prepare(ctx)
+	if err != nil {
+		return err
+	}
+
+	var background sync.WaitGroup
+	background.Go(func() { h.lease.Keep(ctx, h.Log) })
+	background.Go(func() { h.presenceLoop.Run(ctx, h.Log, presenceWriters, h.recordPresence) })
+	background.Go(func() { h.reports.run(ctx) })
+	background.Go(func() { h.followSecrets(ctx) })
+
+	err = h.serve(ctx, tlsConfig)
+	cancel()
+	background.Wait()
+	h.leave(context.WithoutCancel(ctx))
+	return err
+}
+
+// prepare returns once the hub can tell a node the whole truth.
+func (h *Hub) prepare(ctx context.Context) (config *tls.Config, err error) {
+	err = kube.Retry(ctx, h.Log, func() error {
+		ca, err := h.publishedCA(ctx)
+		if err != nil {
+			return err
+		}
+		if config, err = ca.ServerConfig(); err != nil {
+			return err
+		}
+		return h.lease.Renew(ctx)
+	})
+	return config, errors.Join(err,
+		kube.Watch(ctx, h.Cluster, &api.ImageDeliverySlice{}, func(before, after *api.ImageDeliverySlice) {
+			h.wake(h.board.update(client.ObjectKeyFromObject(kube.Latest(before, after)), after))
+		}),
+		kube.Watch(ctx, h.Cluster, &api.EdgeNode{}, func(before, after *api.EdgeNode) {
+			h.presenceLoop.Add(client.ObjectKeyFromObject(kube.Latest(before, after)))
+		}))
+}
+
+func (h *Hub) serve(ctx context.Context, tlsConfig *tls.Config) error {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST "+messages.EnrolPath, h.serveEnrolment)
+	mux.HandleFunc("GET "+messages.LinkPath, h.serveLink)
+	server := &http.Server{
+		Handler:        mux,
+		ReadTimeout:    handshakeTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		BaseContext:    func(net.Listener) context.Context { return ctx },
+		// Balancers' probes and port scanners fail the handshake all day.
+		ErrorLog: slog.NewLogLogger(h.Log.Handler(), slog.LevelDebug),
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+
+	h.ready.Store(true)
+	defer h.ready.Store(false)
+	h.Log.Info("hub is serving", "address", h.Listener.Addr().String())
+	return server.Serve(tls.NewListener(h.Listener, tlsConfig))
+}
+
+func (h *Hub) wake(nodes []jobs.Assignee) {
+	for _, node := range nodes {
+		if s := h.sessions.get(node.Name); s != nil {
+			s.wake.Notify()
+		}
+	}
+}

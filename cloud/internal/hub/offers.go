@@ -1,0 +1,102 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// offer is one task as one node is to have it.
+type offer struct {
+	// task is shared between nodes, and replaced when its credentials change.
+	task  *messages.Task
+	slice client.ObjectKey
+	jobs.Assignment
+}
+
+// offers works out the node's whole set of tasks, oldest first.
+func (s *session) offers(ctx context.Context) ([]offer, error) {
+	postings, err := s.withHeld(ctx, s.hub.board.of(s.node))
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(postings, func(a, b *posting) int {
+		return cmp.Or(a.slice.CreationTimestamp.Compare(b.slice.CreationTimestamp.Time), cmp.Compare(a.slice.Name, b.slice.Name))
+	})
+	var offers []offer
+	for _, p := range postings {
+		task, err := s.hub.tasks.of(ctx, p.slice)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(offers, func(o offer) bool { return o.task.GetId() == task.GetId() }) {
+			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.nodes[s.node]})
+		}
+	}
+	return offers, nil
+}
+
+// withHeld asks the API server about each task that the node has and the cache
+// lacks. Another hub may have been ahead of this one, and a task that is left
+// out is stopped.
+func (s *session) withHeld(ctx context.Context, postings []*posting) ([]*posting, error) {
+	var uncached []*messages.HeldTask
+	for _, held := range s.held {
+		namespace, name, _ := strings.Cut(held.GetOrigin(), "/")
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 ||
+			slices.ContainsFunc(postings, func(p *posting) bool { return p.slice.Spec.Task == held.GetId() }) {
+			continue
+		}
+		slice := &api.ImageDeliverySlice{}
+		if err := s.hub.Cluster.Live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, slice); client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		if p := post(slice); p.has(s.node) && slice.Spec.Task == held.GetId() {
+			postings, uncached = append(postings, p), append(uncached, held)
+		}
+	}
+	s.held = uncached
+	return postings, nil
+}
+
+// replaceOffers reports whether the node needs to hear of the new set. A
+// revision that has moved is no news: the node moved it.
+func (s *session) replaceOffers(offers []offer) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	same := slices.EqualFunc(s.offered, offers, func(a, b offer) bool {
+		return a.slice == b.slice && a.Suspended == b.Suspended && (a.task == b.task || proto.Equal(a.task, b.task))
+	})
+	s.offered = offers
+	return !same
+}
+
+func (s *session) offerOf(task string) (offer, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, o := range s.offered {
+		if o.task.GetId() == task {
+			return o, true
+		}
+	}
+	return offer{}, false
+}
+
+func taskSet(offers []offer) *messages.HubFrame {
+	set := &messages.TaskSet{}
+	for _, o := range offers {
+		task := proto.CloneOf(o.task)
+		task.Origin, task.Revision, task.Suspended = o.slice.String(), o.Revision, o.Suspended
+		set.Tasks = append(set.Tasks, task)
+	}
+	return &messages.HubFrame{Body: &messages.HubFrame_Tasks{Tasks: set}}
+}

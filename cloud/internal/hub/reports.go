@@ -1,0 +1,142 @@
+package hub
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"reflect"
+	"regexp"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const reportWriters = 4
+
+// reportWriter takes reports to their slices. A write goes out at once when
+// none is in flight for that slice; what arrives meanwhile shares the next.
+type reportWriter struct {
+	cluster *kube.Cluster
+	log     *slog.Logger
+	loop    kube.Loop
+
+	mu      sync.Mutex
+	pending map[client.ObjectKey]batch
+}
+
+// batch holds the latest report of each node, by its name.
+type batch map[string]*submission
+
+type submission struct {
+	report      api.NodeReport
+	acknowledge func(task string, revision int64)
+}
+
+func newReportWriter(ctx context.Context, c *kube.Cluster, log *slog.Logger) *reportWriter {
+	return &reportWriter{cluster: c, log: log, loop: kube.NewLoop(ctx), pending: map[client.ObjectKey]batch{}}
+}
+
+func (w *reportWriter) run(ctx context.Context) { w.loop.Run(ctx, w.log, reportWriters, w.flush) }
+
+func (w *reportWriter) submit(slice client.ObjectKey, report api.NodeReport, acknowledge func(string, int64)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.pending[slice] == nil {
+		w.pending[slice] = batch{}
+	}
+	w.pending[slice][report.Name] = &submission{report, acknowledge}
+	w.loop.Add(slice)
+}
+
+func (w *reportWriter) flush(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	w.mu.Lock()
+	taken := maps.Clone(w.pending[key])
+	w.mu.Unlock()
+	if len(taken) == 0 {
+		return 0, nil
+	}
+	reports := make([]api.NodeReport, 0, len(taken))
+	for _, s := range taken {
+		reports = append(reports, s.report)
+	}
+
+	// Only a write proves a cached slice current. Short of that, ask the API server.
+	wrote, err := w.store(ctx, w.cluster.Cache, key, reports)
+	if !wrote && (client.IgnoreNotFound(err) == nil || apierrors.IsConflict(err)) {
+		_, err = w.store(ctx, w.cluster.Live, key, reports)
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return 0, err
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for name, s := range taken {
+		s.acknowledge(s.report.Task, s.report.Revision)
+		if w.pending[key][name] == s {
+			delete(w.pending[key], name)
+		}
+	}
+	if len(w.pending[key]) == 0 {
+		delete(w.pending, key)
+	}
+	return 0, nil
+}
+
+func (w *reportWriter) store(ctx context.Context, from client.Reader, key client.ObjectKey, reports []api.NodeReport) (bool, error) {
+	var slice api.ImageDeliverySlice
+	if err := from.Get(ctx, key, &slice); err != nil {
+		return false, err
+	}
+	merged := jobs.Merge(&slice, reports)
+	if reflect.DeepEqual(merged, slice.Status) {
+		return false, nil
+	}
+	slice.Status = merged
+	err := w.cluster.Live.Status().Update(ctx, &slice)
+	return err == nil, err
+}
+
+var (
+	reasonForm = regexp.MustCompile(`^[A-Za-z]{0,40}$`)
+	digestForm = regexp.MustCompile(`^[a-z0-9]{1,16}:[a-f0-9]{32,128}$`)
+)
+
+// nodeReport puts the connection's node on a report, and makes its text safe
+// to store and show.
+func nodeReport(node jobs.Assignee, r *messages.Report) api.NodeReport {
+	out := api.NodeReport{Name: node.Name, UID: node.UID, Task: r.GetTaskId(), Revision: r.GetRevision()}
+	for _, image := range r.GetImages() {
+		entry := api.ImageReport{Phase: phaseOf(image.GetPhase()), Reason: image.GetReason(), Message: text.Clean(image.GetMessage(), messages.MaxMessageBytes)}
+		if !reasonForm.MatchString(entry.Reason) || (entry.Reason == "" && entry.Phase == api.PhaseFailed) {
+			entry.Reason = reason.PullFailed
+		}
+		if digestForm.MatchString(image.GetDigest()) {
+			entry.Digest = image.GetDigest()
+		}
+		out.Images = append(out.Images, entry)
+	}
+	return out
+}
+
+func phaseOf(p messages.Phase) api.Phase {
+	switch p {
+	case messages.Phase_PHASE_PENDING:
+		return api.PhasePending
+	case messages.Phase_PHASE_SUCCEEDED:
+		return api.PhaseSucceeded
+	case messages.Phase_PHASE_FAILED:
+		return api.PhaseFailed
+	default:
+		return api.PhaseRunning
+	}
+}

@@ -1,0 +1,44 @@
+package planner
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// announce records the start and the end of a run.
+func (t *term) announce(d *api.ImageDelivery, before api.ImageDeliveryStatus) {
+	now := d.Status
+	switch {
+	case now.Run == before.Run && now.Phase == before.Phase:
+	case now.Phase == api.PhaseSucceeded:
+		t.event(d, corev1.EventTypeNormal, string(now.Phase), now.Message)
+	case now.Phase == api.PhaseFailed:
+		t.event(d, corev1.EventTypeWarning, now.Reason, now.Message)
+	default:
+		t.event(d, corev1.EventTypeNormal, "Started",
+			fmt.Sprintf("delivering %s to %s", text.Count(len(d.Spec.Images), "image"), text.Count(int(now.Desired), "node")))
+	}
+}
+
+// event goes on the job that the user wrote: the delivery's owner, if it has one.
+func (t *term) event(d *api.ImageDelivery, severity, reason, message string) {
+	t.Log.Info(message, "delivery", d.Namespace+"/"+d.Name, "reason", reason)
+	subject := &corev1.ObjectReference{
+		APIVersion: api.GroupVersion.String(), Kind: "ImageDelivery", Namespace: d.Namespace, Name: d.Name, UID: d.UID,
+	}
+	if owner := metav1.GetControllerOf(d); owner != nil {
+		subject.APIVersion, subject.Kind, subject.Name, subject.UID = owner.APIVersion, owner.Kind, owner.Name, owner.UID
+		mapping, err := t.Cluster.Live.RESTMapper().RESTMapping(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind())
+		if err == nil && mapping.Scope.Name() == meta.RESTScopeNameRoot {
+			subject.Namespace = ""
+		}
+	}
+	t.Cluster.Events.Event(subject, severity, reason, message)
+}

@@ -1,0 +1,171 @@
+// Package planner turns each ImageDelivery into slices, admits its nodes and
+// writes its status. The rules are in pkg/jobs; this is their I/O.
+package planner
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/internal/reason"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+const (
+	workers = 4
+	// cacheWait is how soon to look again at a cache that is behind.
+	cacheWait = 200 * time.Millisecond
+)
+
+// Planner plans deliveries. The leader runs it.
+type Planner struct {
+	Cluster *kube.Cluster
+	// OfflineTimeout and SlotGrace are as in jobs.Input.
+	OfflineTimeout, SlotGrace time.Duration
+	Log                       *slog.Logger
+}
+
+// term is what a Planner learns while it leads.
+type term struct {
+	*Planner
+	since  time.Time
+	fleet  *fleet
+	ledger *ledger
+}
+
+// Run plans until ctx is done.
+func (p *Planner) Run(ctx context.Context) error {
+	t := &term{Planner: p, since: time.Now(), fleet: &fleet{cluster: p.Cluster}, ledger: newLedger(p.Cluster)}
+	loop := kube.NewLoop(ctx)
+	running := newKeySet()
+
+	err := errors.Join(
+		t.fleet.watch(ctx, func() { running.each(loop.Add) }),
+		kube.Watch(ctx, p.Cluster, &api.ImageDelivery{}, func(before, after *api.ImageDelivery) {
+			key := client.ObjectKeyFromObject(kube.Latest(before, after))
+			running.set(key, after != nil && !jobs.Finished(after))
+			loop.Add(key)
+		}),
+		kube.Watch(ctx, p.Cluster, &api.ImageDeliverySlice{}, func(before, after *api.ImageDeliverySlice) {
+			slice := kube.Latest(before, after)
+			loop.Add(client.ObjectKey{Namespace: slice.Namespace, Name: slice.Spec.Delivery})
+		}))
+	if err != nil {
+		return err
+	}
+	loop.Run(ctx, p.Log, workers, t.reconcile)
+	return nil
+}
+
+func (t *term) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	d := &api.ImageDelivery{}
+	if err := t.Cluster.Cache.Get(ctx, key, d); client.IgnoreNotFound(err) != nil {
+		return 0, err
+	}
+	if d.DeletionTimestamp != nil {
+		d = &api.ImageDelivery{}
+	}
+	slices, err := t.ownSlices(ctx, key, d)
+	if err != nil {
+		return 0, err
+	}
+	in := jobs.Input{
+		Delivery: d, Slices: slices, Now: time.Now(), WatchingSince: t.since,
+		OfflineTimeout: t.OfflineTimeout, SlotGrace: t.SlotGrace,
+	}
+	if d.UID == "" || jobs.Finished(d) {
+		t.ledger.forget(key)
+		if d.UID == "" {
+			return 0, nil
+		}
+		return 0, t.writeStatus(ctx, d, jobs.Plan(in).Status)
+	}
+
+	if current, err := t.ledger.current(ctx, d, slices); !current {
+		return cacheWait, err
+	}
+	out, ready, err := t.decide(ctx, in)
+	if !ready {
+		return cacheWait, err
+	}
+	if err := t.ledger.write(ctx, d, out); err != nil {
+		return 0, err
+	}
+	return kube.Until(out.Wake), t.writeStatus(ctx, d, out.Status)
+}
+
+// ownSlices returns the slices of d, and deletes those left by an earlier
+// delivery of its name: the cluster may have no garbage collector.
+func (t *term) ownSlices(ctx context.Context, key client.ObjectKey, d *api.ImageDelivery) ([]api.ImageDeliverySlice, error) {
+	all, err := t.Cluster.SlicesOf(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	var own []api.ImageDeliverySlice
+	for _, slice := range all {
+		owner := ownerOf(&slice)
+		if d.UID != "" && owner == d.UID {
+			own = append(own, slice)
+			continue
+		}
+		gone, err := t.Cluster.Gone(ctx, key, owner, &api.ImageDelivery{})
+		if gone {
+			err = t.Cluster.Delete(ctx, &slice)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return own, nil
+}
+
+// decide plans the delivery. It is not ready while a failure might be only an
+// object that has not arrived yet.
+func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, ready bool, err error) {
+	d := in.Delivery
+	if err := jobs.Validate(d, t.Cluster.Namespace); err != nil {
+		return jobs.Refuse(in, reason.InvalidSpec, err.Error()), true, nil
+	}
+	starting := !jobs.Started(d) || d.Status.Phase.Ended()
+	if starting {
+		switch unusable, err := t.checkSecrets(ctx, d); {
+		case err != nil:
+			return out, false, err
+		case unusable != nil:
+			return jobs.Refuse(in, reason.InvalidSecret, unusable.Error()), in.Now.Sub(d.CreationTimestamp.Time).Abs() > secretGrace, nil
+		}
+	}
+
+	if in.Nodes, err = t.fleet.cached(ctx); err != nil {
+		return out, false, err
+	}
+	out = jobs.Plan(in)
+	if !starting || (out.Status.Desired > 0 && out.Status.Failed == 0) {
+		return out, true, nil
+	}
+	// A node that joined a moment ago must not be reported missing.
+	if in.Nodes, err = listNodes(ctx, t.Cluster.Live); err != nil {
+		return out, false, err
+	}
+	live := jobs.Plan(in).Status
+	return out, live.Desired == out.Status.Desired && live.Failed == out.Status.Failed, nil
+}
+
+func (t *term) writeStatus(ctx context.Context, d *api.ImageDelivery, status api.ImageDeliveryStatus) error {
+	before := d.Status
+	if equality.Semantic.DeepEqual(before, status) {
+		return nil
+	}
+	d.Status = status
+	if err := t.Cluster.Live.Status().Update(ctx, d); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	t.announce(d, before)
+	return nil
+}

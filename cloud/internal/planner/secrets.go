@@ -1,0 +1,36 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/cloud/internal/pullsecret"
+	"drayage.dev/drayage/internal/reason"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// secretGrace lets a Secret that is applied along with its job arrive second.
+const secretGrace = 5 * time.Second
+
+// checkSecrets returns the first required Secret that cannot be used, and
+// warns of optional ones.
+func (t *term) checkSecrets(ctx context.Context, d *api.ImageDelivery) (*pullsecret.UnusableError, error) {
+	for _, secret := range d.Spec.PullSecrets {
+		key := client.ObjectKey{Namespace: cmp.Or(secret.Namespace, d.Namespace), Name: secret.Name}
+		_, err := pullsecret.Read(ctx, t.Cluster.Live, key)
+		switch unusable, ok := errors.AsType[*pullsecret.UnusableError](err); {
+		case ok && secret.Optional:
+			t.event(d, corev1.EventTypeWarning, reason.InvalidSecret, unusable.Error())
+		case ok:
+			return unusable, nil
+		case err != nil:
+			return nil, err
+		}
+	}
+	return nil, nil
+}

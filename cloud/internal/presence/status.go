@@ -1,0 +1,62 @@
+// Package presence keeps each EdgeNode's Connected condition true to life. A
+// hub writes it for its own connections; when a hub's Lease lapses, the leader
+// clears what that hub left behind.
+package presence
+
+import (
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const maxNameBytes = 128
+
+// Connected reports whether the status says that the node has a link.
+func Connected(node *api.EdgeNode) bool {
+	return meta.IsStatusConditionTrue(node.Status.Conditions, api.ConditionConnected)
+}
+
+// SetConnected records a live connection and what the node says of itself.
+func SetConnected(s *api.EdgeNodeStatus, connection api.Connection, info *messages.NodeInfo) {
+	s.Connection = connection
+	s.Version = text.Clean(info.GetVersion(), maxNameBytes)
+	s.Platform = text.Clean(info.GetPlatform(), maxNameBytes)
+	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
+		Type: api.ConditionConnected, Status: metav1.ConditionTrue, Reason: "Connected", Message: "the node has a link to a hub",
+	})
+	if problem := info.GetRuntimeError(); problem != "" {
+		meta.SetStatusCondition(&s.Conditions, metav1.Condition{
+			Type: api.ConditionRuntimeReady, Status: metav1.ConditionFalse, Reason: reason.RuntimeUnavailable,
+			Message: text.Clean(problem, messages.MaxMessageBytes),
+		})
+		return
+	}
+	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
+		Type: api.ConditionRuntimeReady, Status: metav1.ConditionTrue, Reason: "RuntimeReady", Message: "the container runtime answers",
+	})
+	s.Runtime = api.Runtime{
+		Name:    text.Clean(info.GetRuntimeName(), maxNameBytes),
+		Version: text.Clean(info.GetRuntimeVersion(), maxNameBytes),
+	}
+	s.Disk = api.Disk{
+		UsedBytes:      info.GetDiskUsedBytes(),
+		AvailableBytes: info.GetDiskAvailableBytes(),
+		UsedPercent:    info.GetDiskUsedPercent(),
+		MaxUsedPercent: info.GetDiskMaxUsedPercent(),
+	}
+}
+
+// SetDisconnected records that the node's latest connection has ended.
+func SetDisconnected(s *api.EdgeNodeStatus) {
+	setOffline(s, "Disconnected", "the link has closed; the node dials again by itself")
+}
+
+func setOffline(s *api.EdgeNodeStatus, why, message string) {
+	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
+		Type: api.ConditionConnected, Status: metav1.ConditionFalse, Reason: why, Message: message,
+	})
+}

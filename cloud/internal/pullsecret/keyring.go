@@ -1,0 +1,87 @@
+// Package pullsecret reads registry credentials from Secrets and matches them
+// to images as the kubelet does.
+package pullsecret
+
+import (
+	"cmp"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+)
+
+// The key under which Docker keeps its login for Docker Hub, and the host that
+// a short image name expands to.
+const (
+	dockerHubKey    = "index.docker.io"
+	dockerHubDomain = "docker.io"
+)
+
+// Credential is one login.
+type Credential struct {
+	Username, Password, IdentityToken, RegistryToken string
+}
+
+// Keyring holds logins and where each applies.
+type Keyring []entry
+
+type entry struct {
+	// scope is host[:port][/path], with wildcards in the host. An empty one
+	// matches every image.
+	scope      string
+	credential Credential
+}
+
+// Lookup returns the logins for a fully qualified repository, the most
+// specific first.
+func (k Keyring) Lookup(repository string) []Credential {
+	found := k.where(func(scope string) bool { return scope == "" || matches(scope, repository) })
+	if len(found) == 0 && strings.HasPrefix(repository, dockerHubDomain+"/") {
+		return k.where(func(scope string) bool { return scope == dockerHubKey })
+	}
+	return found
+}
+
+func (k Keyring) where(applies func(scope string) bool) []Credential {
+	hits := slices.DeleteFunc(slices.Clone(k), func(e entry) bool { return !applies(e.scope) })
+	slices.SortStableFunc(hits, func(a, b entry) int { return cmp.Compare(b.scope, a.scope) })
+	var found []Credential
+	for _, e := range hits {
+		if !slices.Contains(found, e.credential) {
+			found = append(found, e.credential)
+		}
+	}
+	return found
+}
+
+// scopeOf drops from a docker config's key the scheme and the API version.
+func scopeOf(key string) (string, bool) {
+	key = strings.TrimSpace(key)
+	if !strings.Contains(key, "://") {
+		key = "https://" + key
+	}
+	u, err := url.Parse(key)
+	if err != nil || u.Host == "" {
+		return "", false
+	}
+	if strings.HasPrefix(u.Path, "/v1/") || strings.HasPrefix(u.Path, "/v2/") {
+		u.Path = u.Path[len("/v1"):]
+	}
+	if u.Path == "/" {
+		return u.Host, true
+	}
+	return u.Host + u.Path, true
+}
+
+// matches wants the same port, a prefix of the path, and a host that agrees
+// label by label: a wildcard never spans a dot.
+func matches(scope, repository string) bool {
+	scopeHost, scopePath, _ := strings.Cut(scope, "/")
+	host, repositoryPath, _ := strings.Cut(repository, "/")
+	want, have := url.URL{Host: scopeHost}, url.URL{Host: host}
+	return want.Port() == have.Port() && strings.HasPrefix(repositoryPath, scopePath) &&
+		slices.EqualFunc(strings.Split(want.Hostname(), "."), strings.Split(have.Hostname(), "."), func(pattern, label string) bool {
+			ok, err := path.Match(pattern, label)
+			return ok && err == nil
+		})
+}

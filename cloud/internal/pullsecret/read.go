@@ -1,0 +1,42 @@
+package pullsecret
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// UnusableError is a fault of the Secret itself, which trying again cannot mend.
+type UnusableError struct {
+	Secret client.ObjectKey
+	Cause  string
+}
+
+func (e *UnusableError) Error() string {
+	return fmt.Sprintf("cannot use the Secret %s: %s; make it with kubectl create secret docker-registry", e.Secret, e.Cause)
+}
+
+// Read fetches one Secret by name. cloudcore neither lists nor watches them.
+func Read(ctx context.Context, live client.Reader, key client.ObjectKey) (Keyring, error) {
+	if len(validation.IsDNS1123Subdomain(key.Name))+len(validation.IsDNS1123Label(key.Namespace)) > 0 {
+		return nil, &UnusableError{key, "that is not a valid name"}
+	}
+	var secret corev1.Secret
+	switch err := live.Get(ctx, key, &secret); {
+	case apierrors.IsNotFound(err):
+		return nil, &UnusableError{key, "it does not exist"}
+	case apierrors.IsForbidden(err):
+		return nil, &UnusableError{key, "cloudcore's role may not read it"}
+	case err != nil:
+		return nil, fmt.Errorf("reading the Secret %s: %w", key, err)
+	}
+	keyring, err := Parse(secret.Data)
+	if err != nil {
+		return nil, &UnusableError{key, err.Error()}
+	}
+	return keyring, nil
+}

@@ -1,0 +1,116 @@
+// Command edgecore puts the images that a hub asks for into this node's
+// container runtime.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/prometheus/procfs"
+	"github.com/spf13/cobra"
+
+	"drayage.dev/drayage/edge/internal/cri"
+	"drayage.dev/drayage/edge/internal/link"
+	"drayage.dev/drayage/edge/internal/monitor"
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/precheck"
+	"drayage.dev/drayage/edge/internal/runner"
+	"drayage.dev/drayage/edge/internal/store"
+	"drayage.dev/drayage/edge/join"
+	"drayage.dev/drayage/internal/command"
+	"drayage.dev/drayage/internal/logging"
+	"drayage.dev/drayage/internal/module"
+	"drayage.dev/drayage/internal/wake"
+)
+
+type options struct {
+	root           string
+	maxUsedPercent int32
+	logging        logging.Options
+}
+
+func main() {
+	var o options
+	root := &cobra.Command{
+		Use:   "edgecore",
+		Short: "Put the images that a hub asks for into this node's runtime",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), o) },
+	}
+	root.Flags().StringVar(&o.root, "root", string(nodedir.Default), "directory of the node's state")
+	root.Flags().Int32Var(&o.maxUsedPercent, "disk-max-used-percent", precheck.DefaultMaxUsedPercent, "pull nothing that takes the runtime's disk above this")
+	o.logging.AddFlags(root.Flags())
+	root.AddCommand(join.Command(os.Executable), join.ResetCommand())
+	os.Exit(command.Main(root))
+}
+
+func run(ctx context.Context, o options) (err error) {
+	if o.maxUsedPercent < 0 || o.maxUsedPercent > 100 {
+		return fmt.Errorf("--disk-max-used-percent is %d; give a number from 0 to 100", o.maxUsedPercent)
+	}
+	log, err := o.logging.Logger(os.Stderr)
+	if err != nil {
+		return err
+	}
+	dir := nodedir.Dir(o.root)
+	config, err := dir.Config()
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("no node has joined in %s; run edgecore join, or give the --root that it used", dir)
+	}
+	if err != nil {
+		return err
+	}
+	lock, err := dir.Lock()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lock.Close()) }()
+	key, err := dir.Key()
+	if err != nil {
+		return err
+	}
+	client, err := link.NewClient(key, config.CAHash)
+	if err != nil {
+		return err
+	}
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return err
+	}
+	db, err := store.Open(ctx, dir.Database(), log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	runtime, err := cri.Dial(config.RuntimeEndpoint)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, runtime.Close()) }()
+
+	news, pulse := wake.New(), &link.Pulse{}
+	disk := &precheck.Disk{ImageDir: runtime.ImageDir, MaxUsedPercent: o.maxUsedPercent}
+	watcher := &monitor.Monitor{Runtime: runtime, Disk: disk, Changed: news}
+	tasks, err := runner.New(runner.Config{
+		Store: db, Runtime: runtime, Disk: disk, Load: precheck.Load{Proc: proc}, Hub: pulse,
+		Changed: news, Log: log.With("module", "runner"),
+	})
+	if err != nil {
+		return err
+	}
+	uplink := &link.Link{
+		Client: client, Hubs: config.Hubs, Node: config.NodeName, Tasks: tasks, Info: watcher.Info,
+		Changed: news, Pulse: pulse, Log: log.With("module", "link"),
+	}
+
+	module.Run(ctx, log,
+		module.Module{Name: "runner", Run: tasks.Run},
+		module.Module{Name: "monitor", Run: watcher.Run},
+		module.Module{Name: "link", Run: uplink.Run},
+	)
+	log.Info("stopped")
+	return nil
+}

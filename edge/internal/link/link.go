@@ -1,0 +1,71 @@
+// Package link keeps a node connected to a hub: tasks come down, reports go up.
+package link
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const (
+	firstRedial = 250 * time.Millisecond
+	maxRedial   = 30 * time.Second
+	// A link that lasted this long was sound, so the backoff starts over.
+	soundAfter = 5 * time.Second
+)
+
+// Tasks is the node's work, as the link sees it.
+type Tasks interface {
+	// Held lists the tasks that the node has.
+	Held() []*messages.HeldTask
+	// Replace takes the hub's whole set. first marks a connection's first.
+	Replace(tasks []*messages.Task, first bool)
+	// Reports returns the latest report on each task that has one.
+	Reports() []*messages.Report
+}
+
+// Link is a node's side of the protocol.
+type Link struct {
+	Client *Client
+	// Hubs are tried in turn.
+	Hubs  []string
+	Node  string
+	Tasks Tasks
+	// Info describes the node; nil until it can.
+	Info func() *messages.NodeInfo
+	// Changed is notified when Tasks or Info has news.
+	Changed wake.Signal
+	Pulse   *Pulse
+	Log     *slog.Logger
+}
+
+// Run connects, and connects again, until ctx is done.
+func (l *Link) Run(ctx context.Context) error {
+	for l.Info() == nil && l.Changed.Wait(ctx, time.Second) {
+	}
+	var logged string
+	backoff := firstRedial
+	for turn := rand.IntN(len(l.Hubs)); ctx.Err() == nil; turn++ {
+		address := l.Hubs[turn%len(l.Hubs)]
+		conn, err := l.Client.Dial(ctx, address, l.Node, l.Pulse.hear)
+		if err == nil {
+			l.Log.Info("connected", "hub", address)
+			start := time.Now()
+			err, logged = newSession(l, conn).run(ctx), ""
+			if time.Since(start) > soundAfter {
+				backoff = firstRedial
+			}
+		}
+		if ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			l.Log.Warn("no link; work goes on, and so does dialling", "hub", address, "error", err)
+		}
+		wake.Sleep(ctx, backoff/2+rand.N(backoff/2))
+		backoff = min(2*backoff, maxRedial)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package link
+
+import (
+	"time"
+
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// An ended report goes at once. One on work under way is worth fewer bytes.
+const (
+	// firstProgressDelay lets a quick task get by with a single report.
+	firstProgressDelay = 300 * time.Millisecond
+	progressInterval   = 2 * time.Second
+	resendInterval     = 30 * time.Second
+)
+
+// outbox decides when each task's report goes out on one connection.
+type outbox struct {
+	tasks map[string]*postmark
+}
+
+type postmark struct {
+	seen, sentAt time.Time
+	sent, acked  int64
+}
+
+// take returns the reports to send now, and when to ask again at the latest.
+func (o *outbox) take(reports []*messages.Report, now, latest time.Time) (send []*messages.Report, next time.Time) {
+	next = latest
+	current := make(map[string]*postmark, len(reports))
+	for _, report := range reports {
+		mark := o.tasks[report.GetTaskId()]
+		if mark == nil {
+			mark = &postmark{seen: now}
+		}
+		current[report.GetTaskId()] = mark
+		if mark.acked >= report.GetRevision() {
+			continue
+		}
+		if !mark.due(report).After(now) {
+			send = append(send, report)
+			mark.sent, mark.sentAt = report.GetRevision(), now
+		}
+		if due := mark.due(report); due.Before(next) {
+			next = due
+		}
+	}
+	o.tasks = current
+	return send, next
+}
+
+func (m *postmark) due(report *messages.Report) time.Time {
+	switch {
+	case m.sent == report.GetRevision():
+		return m.sentAt.Add(resendInterval)
+	case report.Ended():
+		return m.seen
+	case m.sent == 0:
+		return m.seen.Add(firstProgressDelay)
+	}
+	return m.sentAt.Add(progressInterval)
+}
+
+func (o *outbox) acknowledged(ack *messages.Ack) {
+	if mark := o.tasks[ack.GetTaskId()]; mark != nil {
+		mark.acked = max(mark.acked, min(ack.GetRevision(), mark.sent))
+	}
+}

@@ -1,0 +1,103 @@
+package link
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// session is one connection: a reader and a writer.
+type session struct {
+	*Link
+	conn *messages.Conn
+
+	mu sync.Mutex
+	// outbox is nil until the hub has sent its set, and so can take reports.
+	outbox *outbox
+}
+
+func newSession(l *Link, conn *messages.Conn) *session { return &session{Link: l, conn: conn} }
+
+func (s *session) run(ctx context.Context) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	context.AfterFunc(ctx, func() { _ = s.conn.Close() })
+	s.Pulse.connected(s.conn.Ping)
+	defer s.Pulse.connected(nil)
+
+	var writer sync.WaitGroup
+	writer.Go(func() { end(s.write(ctx)) })
+	end(s.read())
+	writer.Wait()
+	return context.Cause(ctx)
+}
+
+func (s *session) read() error {
+	for {
+		var frame messages.HubFrame
+		if err := s.conn.Receive(&frame); err != nil {
+			return err
+		}
+		s.handle(&frame)
+	}
+}
+
+func (s *session) handle(frame *messages.HubFrame) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch body := frame.GetBody().(type) {
+	case *messages.HubFrame_Tasks:
+		s.Tasks.Replace(body.Tasks.GetTasks(), s.outbox == nil)
+		if s.outbox == nil {
+			s.outbox = &outbox{}
+		}
+		s.Changed.Notify()
+	case *messages.HubFrame_Ack:
+		if s.outbox != nil {
+			s.outbox.acknowledged(body.Ack)
+		}
+	}
+}
+
+func (s *session) write(ctx context.Context) error {
+	told := s.Info()
+	hello := &messages.Hello{Info: told, Held: s.Tasks.Held()}
+	if err := s.conn.Send(&messages.NodeFrame{Body: &messages.NodeFrame_Hello{Hello: hello}}); err != nil {
+		return err
+	}
+	nextPing := time.Now().Add(messages.PingInterval)
+	for {
+		if now := time.Now(); !now.Before(nextPing) {
+			nextPing = now.Add(messages.PingInterval)
+			if err := s.conn.Ping(); err != nil {
+				return err
+			}
+		}
+		if info := s.Info(); info != told {
+			told = info
+			if err := s.conn.Send(&messages.NodeFrame{Body: &messages.NodeFrame_Info{Info: info}}); err != nil {
+				return err
+			}
+		}
+		reports, next := s.due(nextPing)
+		for _, report := range reports {
+			if err := s.conn.Send(&messages.NodeFrame{Body: &messages.NodeFrame_Report{Report: report}}); err != nil {
+				return err
+			}
+		}
+		if !s.Changed.Wait(ctx, time.Until(next)) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *session) due(latest time.Time) ([]*messages.Report, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.outbox == nil {
+		return nil, latest
+	}
+	return s.outbox.take(s.Tasks.Reports(), time.Now(), latest)
+}

@@ -1,0 +1,84 @@
+// Package monitor keeps the node's description of itself up to date.
+package monitor
+
+import (
+	"context"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"drayage.dev/drayage/edge/internal/cri"
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/edge/internal/precheck"
+	"drayage.dev/drayage/internal/version"
+	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const (
+	interval     = 10 * time.Second
+	downInterval = time.Second
+)
+
+// Monitor looks at the runtime and its disk.
+type Monitor struct {
+	Runtime *cri.Runtime
+	Disk    *precheck.Disk
+	// Changed is notified when there is news that is worth its bytes.
+	Changed wake.Signal
+
+	latest atomic.Pointer[messages.NodeInfo]
+}
+
+// Info returns the latest description, or nil before the first look.
+func (m *Monitor) Info() *messages.NodeInfo { return m.latest.Load() }
+
+// Run looks until ctx is done.
+func (m *Monitor) Run(ctx context.Context) error {
+	for wait := time.Duration(0); wake.Sleep(ctx, wait); {
+		info := m.look(ctx)
+		if ctx.Err() == nil && isNews(m.Info(), info) {
+			m.latest.Store(info)
+			m.Changed.Notify()
+		}
+		if wait = interval; info.GetRuntimeError() != "" {
+			wait = downInterval
+		}
+	}
+	return nil
+}
+
+func (m *Monitor) look(ctx context.Context) *messages.NodeInfo {
+	info := &messages.NodeInfo{Version: version.Version, Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	var usage precheck.Usage
+	var err error
+	if info.RuntimeName, info.RuntimeVersion, err = m.Runtime.Version(ctx); err == nil {
+		usage, err = m.Disk.Usage(ctx)
+	}
+	if err != nil {
+		info.RuntimeError = fault.Of(err).Message
+		return info
+	}
+	info.DiskUsedBytes, info.DiskAvailableBytes = usage.Used, usage.Available
+	info.DiskUsedPercent, info.DiskMaxUsedPercent = usage.Percent(), m.Disk.MaxUsedPercent
+	return info
+}
+
+// isNews passes over a disk that has moved by less than a percentage point,
+// and over new words for a runtime that is still down.
+func isNews(told, now *messages.NodeInfo) bool {
+	if told == nil {
+		return true
+	}
+	if told.GetRuntimeError() != "" && now.GetRuntimeError() != "" {
+		return false
+	}
+	point := (told.GetDiskUsedBytes() + told.GetDiskAvailableBytes()) / 100
+	near := func(a, b int64) bool { return max(a-b, b-a) <= point }
+	rest := proto.CloneOf(now)
+	rest.DiskUsedBytes, rest.DiskAvailableBytes, rest.DiskUsedPercent = told.GetDiskUsedBytes(), told.GetDiskAvailableBytes(), told.GetDiskUsedPercent()
+	return !proto.Equal(told, rest) ||
+		!near(told.GetDiskUsedBytes(), now.GetDiskUsedBytes()) || !near(told.GetDiskAvailableBytes(), now.GetDiskAvailableBytes())
+}

@@ -1,0 +1,151 @@
+// Package nodedir is the directory that holds all of a node's state.
+package nodedir
+
+import (
+	"crypto"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"drayage.dev/drayage/internal/pki"
+)
+
+// Default is where the state lives unless --root says otherwise.
+const Default Dir = "/var/lib/drayage"
+
+const (
+	configFormat = 1
+
+	configFile      = "config.json"
+	keyFile         = "node.key"
+	databaseFile    = "edgecore.db"
+	environmentFile = "edgecore.env"
+	lockFile        = "edgecore.lock"
+)
+
+// Dir is a node's root directory.
+type Dir string
+
+// Config is what join learnt. The key and this file are the node's identity;
+// the database can be rebuilt from the hub.
+type Config struct {
+	Format          int      `json:"format"`
+	NodeName        string   `json:"nodeName"`
+	Hubs            []string `json:"hubs"`
+	CAHash          string   `json:"caSHA256"`
+	RuntimeEndpoint string   `json:"runtimeEndpoint"`
+	// MadeDir tells reset that the directory is join's to remove.
+	MadeDir bool `json:"madeDir,omitempty"`
+}
+
+func (d Dir) path(name string) string { return filepath.Join(string(d), name) }
+
+// Database is the path of the SQLite file.
+func (d Dir) Database() string { return d.path(databaseFile) }
+
+// Environment is the path of the service's environment file.
+func (d Dir) Environment() string { return d.path(environmentFile) }
+
+// Config reads the configuration. Before a join, the error is fs.ErrNotExist.
+func (d Dir) Config() (Config, error) {
+	data, err := os.ReadFile(d.path(configFile))
+	if err != nil {
+		return Config{}, err
+	}
+	var c Config
+	if err := json.Unmarshal(data, &c); err != nil {
+		return Config{}, fmt.Errorf("%s is damaged (%w); delete it and run edgecore join again, which keeps the node's key", d.path(configFile), err)
+	}
+	if c.Format > configFormat {
+		return Config{}, fmt.Errorf("%s has format %d and this edgecore reads up to %d; install the newer edgecore", d.path(configFile), c.Format, configFormat)
+	}
+	if c.NodeName == "" || len(c.Hubs) == 0 || c.CAHash == "" || c.RuntimeEndpoint == "" {
+		return Config{}, fmt.Errorf("%s is incomplete; delete it and run edgecore join again, which keeps the node's key", d.path(configFile))
+	}
+	return c, nil
+}
+
+// SaveConfig writes the configuration.
+func (d Dir) SaveConfig(c Config) error {
+	c.Format = configFormat
+	data, err := json.MarshalIndent(c, "", "  ")
+	if err != nil {
+		return err
+	}
+	return WriteFile(d.path(configFile), append(data, '\n'), 0o600)
+}
+
+// Key reads the node's key. Before a join, the error is fs.ErrNotExist.
+func (d Dir) Key() (crypto.Signer, error) {
+	data, err := os.ReadFile(d.path(keyFile))
+	if err != nil {
+		return nil, err
+	}
+	key, err := pki.ParseKey(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); run edgecore reset, delete the EdgeNode and join again", d.path(keyFile), err)
+	}
+	return key, nil
+}
+
+// SaveKey writes the node's key.
+func (d Dir) SaveKey(key crypto.Signer) error {
+	data, err := pki.EncodeKey(key)
+	if err != nil {
+		return err
+	}
+	return WriteFile(d.path(keyFile), data, 0o600)
+}
+
+// Make creates the directory, and reports whether it had to.
+func (d Dir) Make() (made bool, err error) {
+	_, err = os.Stat(string(d))
+	return errors.Is(err, fs.ErrNotExist), os.MkdirAll(string(d), 0o700)
+}
+
+// Lock claims the directory until the lock is closed or the process dies.
+func (d Dir) Lock() (io.Closer, error) {
+	f, err := os.OpenFile(d.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		err = fmt.Errorf("another edgecore is running on %s; stop it first, or use another --root", d)
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Joined reports whether a join has written here, finished or not. A
+// config.json alone may be anybody's.
+func (d Dir) Joined() bool {
+	_, configErr := d.Config()
+	_, keyErr := d.Key()
+	_, lockErr := os.Stat(d.path(lockFile))
+	return configErr == nil || keyErr == nil || lockErr == nil
+}
+
+// Files lists those that join and edgecore have made here, the configuration
+// last, so that an interrupted reset can be run again.
+func (d Dir) Files() []string {
+	var present []string
+	for _, name := range []string{
+		databaseFile, databaseFile + "-wal", databaseFile + "-shm", databaseFile + "-journal", databaseFile + ".damaged",
+		lockFile, environmentFile, keyFile, configFile,
+	} {
+		for _, path := range []string{d.path(name) + partialSuffix, d.path(name)} {
+			if _, err := os.Lstat(path); err == nil {
+				present = append(present, path)
+			}
+		}
+	}
+	return present
+}

@@ -1,0 +1,61 @@
+// Package precheck keeps a pull from harming the node.
+package precheck
+
+import (
+	"context"
+
+	"golang.org/x/sys/unix"
+
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+)
+
+// DefaultMaxUsedPercent stays under the 85% at which the kubelet evicts Pods
+// and collects unused images, which pre-pulled ones are.
+const DefaultMaxUsedPercent = 80
+
+// Usage is the state of a filesystem. Blocks that are reserved for root count
+// as neither used nor available, as in df.
+type Usage struct {
+	Used, Available int64
+}
+
+// Percent is the share in use, rounded up.
+func (u Usage) Percent() int32 {
+	total := max(u.Used+u.Available, 1)
+	return int32((100*u.Used + total - 1) / total)
+}
+
+// Disk watches the filesystem that holds the runtime's images.
+type Disk struct {
+	// ImageDir finds that filesystem.
+	ImageDir       func(context.Context) (string, error)
+	MaxUsedPercent int32
+}
+
+// Usage measures the filesystem.
+func (d *Disk) Usage(ctx context.Context) (Usage, error) {
+	dir, err := d.ImageDir(ctx)
+	if err != nil {
+		return Usage{}, err
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(dir, &fs); err != nil {
+		return Usage{}, fault.New(reason.RuntimeUnavailable,
+			"cannot measure %s, where the runtime keeps images (%v); edgecore must see it at that path", dir, err)
+	}
+	block := int64(fs.Frsize) //nolint:unconvert // It is 32 bits wide on some platforms.
+	return Usage{Used: int64(fs.Blocks-fs.Bfree) * block, Available: int64(fs.Bavail) * block}, nil
+}
+
+// Check fails when the filesystem is above the ceiling.
+func (d *Disk) Check(ctx context.Context) error {
+	usage, err := d.Usage(ctx)
+	if err != nil || usage.Percent() <= d.MaxUsedPercent {
+		return err
+	}
+	return fault.New(reason.InsufficientDisk,
+		"the disk that holds the runtime's images is %d%% used, with %s free, and the ceiling is %d%%; free some space, or raise edgecore's --disk-max-used-percent",
+		usage.Percent(), text.Bytes(usage.Available), d.MaxUsedPercent)
+}

@@ -1,0 +1,43 @@
+package runner
+
+import (
+	"encoding/base64"
+	"strings"
+
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// loginsFor gives the image's logins in order, or one nil for an anonymous pull.
+func loginsFor(task *messages.Task, image int) []*messages.Credential {
+	var logins []*messages.Credential
+	for _, i := range task.GetImages()[image].GetCredentials() {
+		if int(i) < len(task.GetCredentials()) {
+			logins = append(logins, task.GetCredentials()[i])
+		}
+	}
+	if logins == nil {
+		return []*messages.Credential{nil}
+	}
+	return logins
+}
+
+// redact takes the task's secrets out of a message. Registries and proxies have
+// been known to quote a request in their answer.
+func redact(problem *fault.Error, task *messages.Task) *fault.Error {
+	var pairs []string
+	for _, c := range task.GetCredentials() {
+		secrets := []string{c.GetIdentityToken(), c.GetRegistryToken()}
+		if c.GetPassword() != "" {
+			secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(c.GetUsername()+":"+c.GetPassword())), c.GetPassword())
+		}
+		for _, secret := range secrets {
+			if secret != "" {
+				pairs = append(pairs, secret, "[redacted]")
+			}
+		}
+	}
+	redacted := *problem
+	redacted.Message = strings.NewReplacer(pairs...).Replace(problem.Message)
+	return &redacted
+}

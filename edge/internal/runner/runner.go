@@ -1,0 +1,213 @@
+// Package runner carries out a node's tasks, with or without a hub.
+package runner
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const (
+	// maxPulls bounds the images in transit, over all tasks. More would only
+	// share one thin link more thinly.
+	maxPulls           = 3
+	storeRetryInterval = 5 * time.Second
+	idleInterval       = time.Hour
+)
+
+// Runtime holds the node's images. Its errors are faults.
+type Runtime interface {
+	Lookup(ctx context.Context, reference string) (digest string, present bool, err error)
+	Pull(ctx context.Context, reference string, login *messages.Credential) error
+}
+
+// Disk fails when the node has no room to spare.
+type Disk interface {
+	Check(context.Context) error
+}
+
+// Load fails when the node is too busy.
+type Load interface {
+	CheckCPU(context.Context) error
+	CheckMemory() error
+}
+
+// Hub tells whether the node is cut off.
+type Hub interface {
+	// Contact gives the start of the open connection, zero if there is none,
+	// and the last sign of life on any.
+	Contact() (connectedSince, lastHeard time.Time)
+	// Probe reports whether the hub answers now.
+	Probe(context.Context) bool
+}
+
+// Config is what a Runner needs.
+type Config struct {
+	Store   Store
+	Runtime Runtime
+	Disk    Disk
+	Load    Load
+	Hub     Hub
+	// Changed is notified when a report has changed.
+	Changed wake.Signal
+	Log     *slog.Logger
+}
+
+// Runner holds the tasks and runs a worker for each that needs one.
+type Runner struct {
+	Config
+	wake  wake.Signal
+	pulls chan struct{}
+
+	mu      sync.Mutex
+	entries []*entry
+	unsaved backlog
+}
+
+// entry is a task in memory. Runner.mu guards it.
+type entry struct {
+	Record
+	// confirmed means that the task has ended and the runtime has vouched for
+	// its report. Only then is an ended report sent.
+	confirmed bool
+	// stop ends the worker; nil if there is none.
+	stop context.CancelFunc
+}
+
+// New loads the stored tasks.
+func New(config Config) (*Runner, error) {
+	records, err := config.Store.Load()
+	r := &Runner{Config: config, wake: wake.New(), pulls: make(chan struct{}, maxPulls)}
+	for _, record := range records {
+		r.entries = append(r.entries, &entry{Record: record, confirmed: record.Report.Ended()})
+	}
+	return r, err
+}
+
+// Run works until ctx is done.
+func (r *Runner) Run(ctx context.Context) error {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for r.wake.Wait(ctx, r.supervise(ctx, &workers)) {
+	}
+	return nil
+}
+
+// supervise starts the workers that are missing, and says when to look again.
+func (r *Runner) supervise(ctx context.Context, workers *sync.WaitGroup) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.entries {
+		if e.stop != nil || e.confirmed || (e.Task.GetSuspended() && !e.Report.Ended()) {
+			continue
+		}
+		ctx, stop := context.WithCancel(ctx)
+		e.stop = stop
+		w := &worker{Runner: r, entry: e, log: r.Log.With("delivery", e.Task.GetDelivery())}
+		workers.Go(func() {
+			defer stop()
+			w.run(ctx)
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			e.stop = nil
+			r.wake.Notify()
+		})
+	}
+	if !r.save() {
+		return storeRetryInterval
+	}
+	return idleInterval
+}
+
+// Held implements link.Tasks.
+func (r *Runner) Held() []*messages.HeldTask {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var held []*messages.HeldTask
+	for _, e := range r.entries {
+		held = append(held, &messages.HeldTask{Id: e.Task.GetId(), Origin: e.Task.GetOrigin()})
+	}
+	return held
+}
+
+// Reports implements link.Tasks.
+func (r *Runner) Reports() []*messages.Report {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var reports []*messages.Report
+	for _, e := range r.entries {
+		if e.Report.GetRevision() > 0 && (e.confirmed || !e.Report.Ended()) {
+			reports = append(reports, e.Report)
+		}
+	}
+	return reports
+}
+
+// Replace implements link.Tasks. It stores the set before any of it starts.
+func (r *Runner) Replace(tasks []*messages.Task, first bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer r.wake.Notify()
+
+	r.entries = slices.DeleteFunc(r.entries, func(e *entry) bool {
+		if slices.ContainsFunc(tasks, func(t *messages.Task) bool { return sameWork(t, e.Task) }) {
+			return false
+		}
+		if !e.Report.Ended() {
+			r.Log.Info("task withdrawn", "delivery", e.Task.GetDelivery())
+		}
+		if e.stop != nil {
+			e.stop()
+		}
+		r.unsaved.drop(e)
+		return true
+	})
+	for _, task := range tasks {
+		i := slices.IndexFunc(r.entries, func(e *entry) bool { return sameWork(task, e.Task) })
+		if i < 0 {
+			r.Log.Info("task received", "delivery", task.GetDelivery(), "images", len(task.GetImages()))
+			i, r.entries = len(r.entries), append(r.entries, &entry{Record: Record{Report: blankReport(task)}})
+		}
+		r.refresh(r.entries[i], task, first)
+	}
+	r.save()
+}
+
+// refresh takes in what may change within a task: credentials, suspension, and
+// the revision that the cloud holds.
+func (r *Runner) refresh(e *entry, task *messages.Task, reconnected bool) {
+	before := e.Record
+	// What ended while the link was down may no longer be true.
+	if e.confirmed = e.confirmed && !reconnected; !e.confirmed {
+		e.Task = task
+	}
+	if task.GetRevision() > e.Report.GetRevision() {
+		e.Report = proto.CloneOf(e.Report)
+		e.Report.Revision = task.GetRevision() + 1
+	}
+	if task.GetSuspended() && e.stop != nil {
+		e.stop()
+	}
+	if before.Report != e.Report || !proto.Equal(before.Task, e.Task) {
+		r.unsaved.put(e, before.Task)
+	}
+}
+
+func sameWork(a, b *messages.Task) bool {
+	return a.GetId() == b.GetId() && len(a.GetImages()) == len(b.GetImages())
+}
+
+func blankReport(task *messages.Task) *messages.Report {
+	report := &messages.Report{TaskId: task.GetId()}
+	for range task.GetImages() {
+		report.Images = append(report.Images, &messages.ImageReport{})
+	}
+	return report
+}

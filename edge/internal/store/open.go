@@ -1,0 +1,100 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+
+	"github.com/mattn/go-sqlite3"
+)
+
+var errDamaged = errors.New("the database is damaged")
+
+// migrations[i] takes the schema from version i to i+1. Add to the end only.
+var migrations = []string{
+	`CREATE TABLE tasks (
+		id                TEXT PRIMARY KEY,
+		task              BLOB NOT NULL, -- drayage.v1.Task
+		report            BLOB NOT NULL, -- drayage.v1.Report
+		worked_ns         INTEGER NOT NULL,
+		attempt_worked_ns INTEGER NOT NULL,
+		failures          INTEGER NOT NULL
+	) STRICT`,
+}
+
+// Open opens or creates the database. A damaged one is set aside, since the hub
+// has all that is needed to go on; one from a newer edgecore is left untouched.
+func Open(ctx context.Context, path string, log *slog.Logger) (*Store, error) {
+	s, err := open(ctx, path)
+	if failure, ok := errors.AsType[sqlite3.Error](err); errors.Is(err, errDamaged) ||
+		(ok && (failure.Code == sqlite3.ErrCorrupt || failure.Code == sqlite3.ErrNotADB)) {
+		log.Warn("setting a damaged database aside; the hub will send the tasks again", "to", path+".damaged", "error", err)
+		if err := errors.Join(os.Rename(path, path+".damaged"), os.RemoveAll(path+"-wal"), os.RemoveAll(path+"-shm")); err != nil {
+			return nil, err
+		}
+		s, err = open(ctx, path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	return s, nil
+}
+
+func open(ctx context.Context, path string) (*Store, error) {
+	// SQLite gives its other files the mode of this one.
+	f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.Close(); err != nil {
+		return nil, err
+	}
+	source := url.URL{Scheme: "file", Path: path, OmitHost: true, RawQuery: "_synchronous=FULL&_secure_delete=on"}
+	db, err := sql.Open("sqlite3", source.String())
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	s := &Store{db}
+	if err := s.prepare(ctx); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) prepare(ctx context.Context) error {
+	var version int
+	if err := s.db.QueryRowContext(ctx, `PRAGMA user_version`).Scan(&version); err != nil {
+		return err
+	}
+	if version > len(migrations) {
+		return fmt.Errorf("its schema has version %d and this edgecore knows up to %d; install the newer edgecore", version, len(migrations))
+	}
+	var health string
+	if err := s.db.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&health); err != nil {
+		return err
+	}
+	if health != "ok" || version < 0 {
+		return fmt.Errorf("%w: %s", errDamaged, health)
+	}
+	if _, err := s.db.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
+		return err
+	}
+	for ; version < len(migrations); version++ {
+		if err := s.transact(ctx, func(tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, fmt.Sprintf("%s; PRAGMA user_version = %d", migrations[version], version+1))
+			return err
+		}); err != nil {
+			return fmt.Errorf("migrating to schema %d: %w", version+1, err)
+		}
+	}
+	if _, err := s.Load(); err != nil {
+		return err
+	}
+	// A kill may have come between erasing credentials and scrubbing them.
+	return s.Scrub()
+}

@@ -1,0 +1,137 @@
+package join
+
+import (
+	"context"
+	"crypto"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"drayage.dev/drayage/edge/internal/cri"
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/edge/internal/link"
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/internal/pki"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+func join(ctx context.Context, o joinOptions, system systemd, findEdgecore func() (string, error), out io.Writer) error {
+	root, err := filepath.Abs(o.root)
+	if err != nil {
+		return err
+	}
+	dir := nodedir.Dir(root)
+	earlier, key, err := earlierJoin(dir)
+	if err != nil {
+		return err
+	}
+	hostname, _ := os.Hostname() // There is a name for a device without one.
+	config, enrolment, err := o.request(earlier, hostname)
+	if err != nil {
+		return err
+	}
+	client, err := link.NewClient(key, config.CAHash)
+	if err != nil {
+		return err
+	}
+
+	if err := checkRuntime(ctx, config.RuntimeEndpoint); err != nil {
+		return err
+	}
+	enrolment.DryRun = true
+	hub, err := enrol(ctx, client, config.Hubs, enrolment)
+	if err != nil {
+		return err
+	}
+	var edgecore string
+	if !o.noService {
+		if edgecore, err = findEdgecore(); err != nil {
+			return err
+		}
+		if err := system.check(ctx, edgecore, dir); err != nil {
+			return err
+		}
+	}
+
+	// The key is on disk before the hub pins it, or an interrupted join would
+	// lose the name to a key that nobody has.
+	made, err := dir.Make()
+	if err == nil {
+		err = dir.SaveKey(key)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; run join as root, or give a --root that you may write", err)
+	}
+	enrolment.DryRun = false
+	if _, err := enrol(ctx, client, []string{hub}, enrolment); err != nil {
+		return err
+	}
+	config.MadeDir = config.MadeDir || made
+	if err := dir.SaveConfig(config); err != nil {
+		return err
+	}
+
+	say(out, "Joined %s as %s.", hub, config.NodeName)
+	if earlier.NodeName != "" && len(o.labels) > 0 {
+		say(out, "Labels count at the first join only; change them with kubectl label edgenode %s.", config.NodeName)
+	}
+	if o.noService {
+		say(out, "Start the node with: edgecore --root %s", dir)
+		return nil
+	}
+	if err := system.install(ctx, edgecore, dir, os.Environ()); err != nil {
+		return err
+	}
+	say(out, "Started %s, which runs %s; leave that file in place.", unitName, edgecore)
+	return nil
+}
+
+// earlierJoin returns what an earlier join has left, and a new key if it left none.
+func earlierJoin(dir nodedir.Dir) (nodedir.Config, crypto.Signer, error) {
+	config, err := dir.Config()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return config, nil, err
+	}
+	key, err := dir.Key()
+	if errors.Is(err, fs.ErrNotExist) {
+		return config, pki.NewKey(), nil
+	}
+	return config, key, err
+}
+
+func checkRuntime(ctx context.Context, endpoint string) error {
+	runtime, err := cri.Dial(endpoint)
+	if err != nil {
+		return err
+	}
+	if _, err = runtime.ImageDir(ctx); err != nil {
+		err = fmt.Errorf("%s, or give its socket with --remote-runtime-endpoint", fault.Of(err).Message)
+	}
+	return errors.Join(err, runtime.Close())
+}
+
+// enrol returns the first hub that accepts. One that refuses speaks for all.
+func enrol(ctx context.Context, client *link.Client, hubs []string, enrolment *messages.Enrolment) (string, error) {
+	var failures []error
+	for _, hub := range hubs {
+		err := client.Enrol(ctx, hub, enrolment)
+		switch refused, ok := errors.AsType[*link.RefusedError](err); {
+		case err == nil:
+			return hub, nil
+		case ok && refused.Status < http.StatusInternalServerError:
+			return "", err
+		case errors.Is(err, pki.ErrWrongCA):
+			err = fmt.Errorf("wrong CA: the server at %s is not a hub of the cluster that made this token; "+
+				"check the address, get the token from that hub's cluster, and let no proxy end the TLS", hub)
+		case !ok:
+			err = fmt.Errorf("cannot reach the hub at %s (%w); check the address and port (%s by default), the firewall and HTTPS_PROXY",
+				hub, err, messages.DefaultPort)
+		}
+		failures = append(failures, err)
+	}
+	return "", errors.Join(failures...)
+}

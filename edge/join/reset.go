@@ -1,0 +1,67 @@
+package join
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"drayage.dev/drayage/edge/internal/nodedir"
+)
+
+type resetOptions struct {
+	root  string
+	force bool
+}
+
+func confirmReset(o resetOptions, in io.Reader, prompt io.Writer) error {
+	if o.force || !nodedir.Dir(o.root).Joined() {
+		return nil
+	}
+	say(prompt, "This deletes the node's key and tasks in %s. Go on? [y/N]", o.root)
+	answer, _ := bufio.NewReader(in).ReadString('\n') // No answer is a no.
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was removed; answer y, or pass --force")
+	}
+	return nil
+}
+
+func reset(ctx context.Context, dir nodedir.Dir, system systemd, out io.Writer) error {
+	root, err := filepath.Abs(string(dir))
+	if err != nil {
+		return err
+	}
+	dir = nodedir.Dir(root)
+	if err := system.remove(ctx, dir); err != nil {
+		return err
+	}
+	if !dir.Joined() {
+		say(out, "No node has joined in %s, so nothing there was removed.", dir)
+		return nil
+	}
+	// A damaged configuration is a good reason to reset, so it stops nothing.
+	config, _ := dir.Config()
+	lock, err := dir.Lock()
+	if err != nil {
+		return err
+	}
+	for _, file := range dir.Files() {
+		if err == nil {
+			err = os.Remove(file)
+		}
+	}
+	if err := errors.Join(err, lock.Close()); err != nil {
+		return fmt.Errorf("%w; run reset again as root", err)
+	}
+	if config.MadeDir {
+		_ = os.Remove(root) // It stays if someone has put files of their own in it.
+	}
+	say(out, "Removed the node from %s. Its images stay in the runtime.", dir)
+	say(out, "Free its name with: kubectl delete edgenode %s", cmp.Or(config.NodeName, "NAME"))
+	return nil
+}

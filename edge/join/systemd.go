@@ -1,0 +1,131 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/internal/text"
+)
+
+const unitName = "drayage-edgecore.service"
+
+// The environment file may hold a proxy's password, so it is not in the unit,
+// which anyone may read.
+const unitTemplate = `# Written by edgecore join, and removed by edgecore reset.
+# To add flags, set EDGECORE_FLAGS with: systemctl edit drayage-edgecore
+[Unit]
+Description=Drayage edge node
+After=network.target containerd.service
+StartLimitIntervalSec=0
+
+[Service]
+Type=exec
+EnvironmentFile=-%s
+ExecStart=%s %s $EDGECORE_FLAGS
+Restart=always
+RestartSec=5
+
+[Install]
+WantedBy=multi-user.target
+`
+
+// systemd is the device's service manager.
+type systemd struct {
+	unitDir   string
+	systemctl func(ctx context.Context, args ...string) error
+}
+
+func newSystemd() systemd { return systemd{unitDir: "/etc/systemd/system", systemctl: systemctl} }
+
+func systemctl(ctx context.Context, args ...string) error {
+	output, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, text.Printable(string(output)))
+	}
+	return nil
+}
+
+func (s systemd) unitPath() string { return filepath.Join(s.unitDir, unitName) }
+
+// check finds, before anything is written, what would make install fail.
+func (s systemd) check(ctx context.Context, edgecore string, dir nodedir.Dir) error {
+	// systemd takes none of these in a program's path, and globs an environment file's.
+	for _, path := range []string{edgecore, string(dir)} {
+		if text.Printable(path) != path || strings.ContainsAny(path, `"'\$*?[`) {
+			return fmt.Errorf("systemd cannot be given the path %q; use a plainer one, or pass --no-service", path)
+		}
+	}
+	if err := s.systemctl(ctx, "show", "--property=Version"); err != nil {
+		return fmt.Errorf("systemd is not running here (%w); pass --no-service and start edgecore yourself", err)
+	}
+	unit, err := os.ReadFile(s.unitPath())
+	if err == nil && !servesDir(string(unit), dir) {
+		return fmt.Errorf("%s serves another --root; reset that node first, or pass --no-service", s.unitPath())
+	}
+	return nil
+}
+
+func (s systemd) install(ctx context.Context, edgecore string, dir nodedir.Dir, environ []string) error {
+	// sudo drops the proxy variables, and a second join must not lose them for that.
+	if proxies := proxyEnvironment(environ); proxies != "" {
+		if err := nodedir.WriteFile(dir.Environment(), []byte(proxies), 0o600); err != nil {
+			return err
+		}
+	}
+	unit := fmt.Appendf(nil, unitTemplate, literal(dir.Environment()), `"`+literal(edgecore)+`"`, rootArgument(dir))
+	if err := nodedir.WriteFile(s.unitPath(), unit, 0o644); err != nil {
+		return fmt.Errorf("%w; run join again as root, or pass --no-service", err)
+	}
+	for _, args := range [][]string{{"daemon-reload"}, {"enable", unitName}, {"restart", unitName}} {
+		if err := s.systemctl(ctx, args...); err != nil {
+			return fmt.Errorf("%w; see journalctl -u %s, then run join again", err, unitName)
+		}
+	}
+	return nil
+}
+
+// remove leaves alone a unit that serves another directory.
+func (s systemd) remove(ctx context.Context, dir nodedir.Dir) error {
+	unit, err := os.ReadFile(s.unitPath())
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && !servesDir(string(unit), dir)) {
+		return nil
+	}
+	if err == nil {
+		err = s.systemctl(ctx, "disable", "--now", unitName)
+	}
+	if err == nil {
+		err = os.Remove(s.unitPath())
+	}
+	if err != nil {
+		return fmt.Errorf("%w; run reset again as root", err)
+	}
+	return s.systemctl(ctx, "daemon-reload")
+}
+
+func servesDir(unit string, dir nodedir.Dir) bool { return strings.Contains(unit, rootArgument(dir)) }
+
+func rootArgument(dir nodedir.Dir) string { return `--root "` + literal(string(dir)) + `"` }
+
+// literal keeps systemd from reading a specifier into a path.
+func literal(path string) string { return strings.ReplaceAll(path, "%", "%%") }
+
+// proxyEnvironment gives the service the proxy that the join itself used.
+func proxyEnvironment(environ []string) string {
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`")
+	var file strings.Builder
+	for _, variable := range environ {
+		name, value, _ := strings.Cut(variable, "=")
+		if value != "" && slices.Contains([]string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"}, strings.ToUpper(name)) {
+			fmt.Fprintf(&file, "%s=\"%s\"\n", name, escape.Replace(value))
+		}
+	}
+	return file.String()
+}

@@ -1,0 +1,33 @@
+// Package command gives the three programs the same manners.
+package command
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"drayage.dev/drayage/internal/text"
+	"drayage.dev/drayage/internal/version"
+)
+
+// Main runs root until it ends or a signal stops it, and returns the exit
+// code. A second signal ends the process at once.
+func Main(root *cobra.Command) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	root.Version, root.SilenceErrors, root.SilenceUsage = version.Version, true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	if err := root.ExecuteContext(ctx); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), text.Printable(err.Error()))
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,42 @@
+// Package logging gives the daemons the same log flags and format.
+package logging
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+)
+
+// Options are the log flags.
+type Options struct {
+	level, format string
+}
+
+// AddFlags registers --log-level and --log-format.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.level, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&o.format, "log-format", "text", "text or json")
+}
+
+// Logger builds the logger, and sends to it what libraries write to klog.
+func (o *Options) Logger(w io.Writer) (*slog.Logger, error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(o.level)); err != nil {
+		return nil, fmt.Errorf("--log-level %q: use debug, info, warn or error", o.level)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	var log *slog.Logger
+	switch o.format {
+	case "text":
+		log = slog.New(slog.NewTextHandler(w, options))
+	case "json":
+		log = slog.New(slog.NewJSONHandler(w, options))
+	default:
+		return nil, fmt.Errorf("--log-format %q: use text or json", o.format)
+	}
+	klog.SetSlogLogger(log)
+	return log, nil
+}

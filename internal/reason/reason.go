@@ -1,0 +1,36 @@
+// Package reason holds the fixed words with which a status says why something
+// failed or what it waits for. Users match on them, so none is ever renamed.
+package reason
+
+// Given by cloudcore.
+const (
+	InvalidSpec      = "InvalidSpec"
+	InvalidSecret    = "InvalidSecret"
+	NoMatchingNodes  = "NoMatchingNodes"
+	NodeNotFound     = "NodeNotFound"
+	NodeOffline      = "NodeOffline"
+	DeadlineExceeded = "DeadlineExceeded"
+	Paused           = "Paused"
+	Queued           = "Queued"
+	Starting         = "Starting"
+)
+
+// Given by a node.
+const (
+	ImageNotFound       = "ImageNotFound"
+	Unauthorized        = "Unauthorized"
+	InsufficientDisk    = "InsufficientDisk"
+	NodeBusy            = "NodeBusy"
+	Timeout             = "Timeout"
+	RegistryUnreachable = "RegistryUnreachable"
+	RuntimeUnavailable  = "RuntimeUnavailable"
+	PullFailed          = "PullFailed"
+)
+
+// Line joins a reason and its message, for a status that has one field for both.
+func Line(reason, message string) string {
+	if reason == "" || message == "" {
+		return reason + message
+	}
+	return reason + ": " + message
+}

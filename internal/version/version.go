@@ -1,0 +1,5 @@
+// Package version names this build.
+package version
+
+// Version is set by the linker.
+var Version = "devel"

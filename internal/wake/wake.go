@@ -1,0 +1,37 @@
+// Package wake tells a loop that its inputs have changed.
+package wake
+
+import (
+	"context"
+	"time"
+)
+
+// Signal holds at most one wake-up, so a sender never blocks and the loop
+// always works from the latest state.
+type Signal chan struct{}
+
+// New returns a Signal with nothing pending.
+func New() Signal { return make(Signal, 1) }
+
+// Notify wakes the loop, now or when it next waits.
+func (s Signal) Notify() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// Wait returns at a wake-up or after d. It reports whether ctx is still live.
+func (s Signal) Wait(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-s:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Sleep returns after d. It reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool { return Signal(nil).Wait(ctx, d) }

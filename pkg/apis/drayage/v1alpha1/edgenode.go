@@ -1,0 +1,122 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// The conditions of an EdgeNode.
+const (
+	// ConditionConnected is true while the node has a link to a hub.
+	ConditionConnected = "Connected"
+	// ConditionRuntimeReady is true if the container runtime answered when
+	// the node last said.
+	ConditionRuntimeReady = "RuntimeReady"
+)
+
+// EdgeNodeSpec is set at enrolment.
+type EdgeNodeSpec struct {
+	// PublicKey is the device's key, in PKIX form and base64. The name belongs
+	// to this key until the EdgeNode is deleted.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=2048
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the key cannot change; delete the EdgeNode and join again"
+	PublicKey string `json:"publicKey"`
+}
+
+// Connection identifies one link between a node and a hub.
+type Connection struct {
+	// Hub is the cloudcore process at the other end, as its Lease names it.
+	Hub string `json:"hub"`
+
+	// Sequence rises with each connection of this node. The highest one counts.
+	Sequence int64 `json:"sequence"`
+
+	// Address is where the hub saw the connection come from.
+	// +optional
+	Address string `json:"address,omitempty"`
+}
+
+// Runtime describes a node's container runtime.
+type Runtime struct {
+	// Name, such as containerd.
+	// +optional
+	Name string `json:"name,omitempty"`
+
+	// Version as the runtime gives it.
+	// +optional
+	Version string `json:"version,omitempty"`
+}
+
+// Disk describes the filesystem that holds the runtime's images. A node sends
+// it again when use has moved by a percentage point.
+type Disk struct {
+	// UsedBytes is the space in use.
+	UsedBytes int64 `json:"usedBytes"`
+
+	// AvailableBytes is the space that is free for use.
+	AvailableBytes int64 `json:"availableBytes"`
+
+	// UsedPercent is the share in use, as df counts it.
+	UsedPercent int32 `json:"usedPercent"`
+
+	// MaxUsedPercent is the ceiling above which the node does not pull.
+	MaxUsedPercent int32 `json:"maxUsedPercent"`
+}
+
+// EdgeNodeStatus is what the node last said of itself.
+type EdgeNodeStatus struct {
+	// Conditions holds Connected and RuntimeReady.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Connection is the node's latest connection, open or not.
+	// +optional
+	Connection Connection `json:"connection,omitzero"`
+
+	// Version of edgecore.
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// Platform is the device's operating system and architecture.
+	// +optional
+	Platform string `json:"platform,omitempty"`
+
+	// Runtime is the node's container runtime.
+	// +optional
+	Runtime Runtime `json:"runtime,omitzero"`
+
+	// Disk is the filesystem that holds the runtime's images.
+	// +optional
+	Disk Disk `json:"disk,omitzero"`
+}
+
+// EdgeNode is a joined device. Deleting it drops the device's connection and
+// frees the name.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:scope=Cluster,categories=drayage
+// +kubebuilder:printcolumn:name=Connected,type=string,JSONPath=`.status.conditions[?(@.type=="Connected")].status`
+// +kubebuilder:printcolumn:name=Runtime,type=string,JSONPath=`.status.runtime.name`
+// +kubebuilder:printcolumn:name=Disk%,type=integer,JSONPath=`.status.disk.usedPercent`
+// +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Platform,type=string,JSONPath=`.status.platform`,priority=1
+// +kubebuilder:printcolumn:name=Address,type=string,JSONPath=`.status.connection.address`,priority=1
+type EdgeNode struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec EdgeNodeSpec `json:"spec"`
+	// +optional
+	Status EdgeNodeStatus `json:"status,omitzero"`
+}
+
+// EdgeNodeList is a list of EdgeNode.
+//
+// +kubebuilder:object:root=true
+type EdgeNodeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []EdgeNode `json:"items"`
+}

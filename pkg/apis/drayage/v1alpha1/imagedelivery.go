@@ -1,0 +1,290 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// ConditionReady is true on a delivery once every selected node has every image.
+const ConditionReady = "Ready"
+
+// Image is an image reference, written as in a Pod.
+//
+// +kubebuilder:validation:MaxLength=512
+// +kubebuilder:validation:XValidation:rule=`self.matches(r'^([a-zA-Z0-9.:\[\]-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[a-f0-9]+)?$')`,message="must be an image reference such as registry.example.com/shop/till:1.2, with a lower-case path and no scheme or spaces"
+type Image string
+
+// Check is a condition that a node must meet before it pulls.
+//
+// +kubebuilder:validation:Enum=disk;cpu;mem
+type Check string
+
+// The checks that a node can make.
+const (
+	CheckDisk   Check = "disk"
+	CheckCPU    Check = "cpu"
+	CheckMemory Check = "mem"
+)
+
+// PullPolicy says whether an image that the node already has is pulled again.
+//
+// +kubebuilder:validation:Enum=IfNotPresent;Always
+type PullPolicy string
+
+// The pull policies.
+const (
+	PullIfNotPresent PullPolicy = "IfNotPresent"
+	PullAlways       PullPolicy = "Always"
+)
+
+// Selection says when a node selector is evaluated.
+//
+// +kubebuilder:validation:Enum=Continuous;Once
+type Selection string
+
+// The kinds of selection.
+const (
+	SelectContinuous Selection = "Continuous"
+	SelectOnce       Selection = "Once"
+)
+
+// Phase is how far a delivery, a node or an image has come.
+type Phase string
+
+// The phases. A delivery is never Pending.
+const (
+	PhasePending   Phase = "Pending"
+	PhaseRunning   Phase = "Running"
+	PhaseSucceeded Phase = "Succeeded"
+	PhaseFailed    Phase = "Failed"
+)
+
+// Ended reports whether the phase is final.
+func (p Phase) Ended() bool { return p == PhaseSucceeded || p == PhaseFailed }
+
+// PullSecret names a Secret that holds registry credentials.
+type PullSecret struct {
+	// Name of the Secret.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+
+	// Namespace of the Secret; the delivery's own if unset. Only a delivery in
+	// cloudcore's namespace may name another.
+	// +kubebuilder:validation:MaxLength=63
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+
+	// Optional lets the delivery go on when the Secret is missing or unusable.
+	// +optional
+	Optional bool `json:"optional,omitempty"`
+}
+
+// Work is what each node must do. Editing any of it runs the delivery again.
+type Work struct {
+	// Images to put on each node, in this order.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=atomic
+	Images []Image `json:"images"`
+
+	// ImagePullPolicy is IfNotPresent (the default), or Always to ask the
+	// registry even when the node has the image.
+	// +optional
+	ImagePullPolicy PullPolicy `json:"imagePullPolicy,omitempty"`
+
+	// PullSecrets hold registry credentials. A node receives only those that
+	// match its images.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	PullSecrets []PullSecret `json:"pullSecrets,omitempty"`
+
+	// Checks to pass before a pull: cpu and mem must be at most 80% used. The
+	// node's disk ceiling holds whether or not disk is listed.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=atomic
+	// +optional
+	Checks []Check `json:"checks,omitempty"`
+
+	// Retries is the number of further attempts at an image after the first
+	// has failed. Unset means 3.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	Retries *int32 `json:"retries,omitempty"`
+
+	// TimeoutSeconds limits a node's own work on all the images. Time spent
+	// queued, powered off or cut off does not count. 0 or unset means no limit.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
+
+	// AttemptTimeoutSeconds limits one attempt at one image, counted in the
+	// same way. 0 or unset means no limit.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	AttemptTimeoutSeconds int32 `json:"attemptTimeoutSeconds,omitempty"`
+}
+
+// ImageDeliverySpec says which images go to which nodes, and how.
+//
+// +kubebuilder:validation:XValidation:rule="(has(self.nodeNames) && size(self.nodeNames) > 0) != has(self.nodeSelector)",message="set exactly one of nodeNames and nodeSelector; nodeSelector: {} selects every node"
+type ImageDeliverySpec struct {
+	Work `json:",inline"`
+
+	// NodeNames lists EdgeNodes. One that has not joined fails with NodeNotFound.
+	// +kubebuilder:validation:MaxItems=10000
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=253
+	// +listType=atomic
+	// +optional
+	NodeNames []string `json:"nodeNames,omitempty"`
+
+	// NodeSelector selects EdgeNodes by their own labels and those of the Node
+	// of the same name. An empty selector selects every node.
+	// +optional
+	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
+
+	// Selection is Continuous (the default) to follow the selector until the
+	// delivery ends, or Once to keep the nodes that matched at the start.
+	// +optional
+	Selection Selection `json:"selection,omitempty"`
+
+	// Parallelism is the most nodes that work at once. Unset means no limit,
+	// and 0 lets no further node start.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	Parallelism *int32 `json:"parallelism,omitempty"`
+
+	// FailureTolerance is the share of nodes, from "0" (the default) to "1",
+	// that may fail without failing the delivery.
+	// +kubebuilder:validation:MaxLength=20
+	// +kubebuilder:validation:XValidation:rule=`self.matches(r'^(0?\.[0-9]+|0|1(\.0+)?)$')`,message="must be a decimal from 0 to 1, such as 0.05"
+	// +optional
+	FailureTolerance string `json:"failureTolerance,omitempty"`
+
+	// ActiveDeadlineSeconds ends the delivery this long after its start, and
+	// fails the nodes that have not finished. Unset means no deadline.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	ActiveDeadlineSeconds *int64 `json:"activeDeadlineSeconds,omitempty"`
+
+	// OfflineTimeout is how long a node may stay away before it fails, such as
+	// "72h". Unset means cloudcore's --offline-timeout, 24h by default.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s')",message="must be a duration of at least 1s, such as 90m or 72h"
+	// +optional
+	OfflineTimeout *metav1.Duration `json:"offlineTimeout,omitempty"`
+}
+
+// Failure says what failed where, and why.
+type Failure struct {
+	// Node on which it failed.
+	Node string `json:"node"`
+
+	// Image that failed; unset when the node as a whole did.
+	// +optional
+	Image string `json:"image,omitempty"`
+
+	// Reason is one word from a fixed set, such as ImageNotFound.
+	Reason string `json:"reason"`
+
+	// Message names the cause and the next step.
+	// +optional
+	Message string `json:"message,omitempty"`
+}
+
+// ImageDeliveryStatus sums up the nodes. Each node's own state is in the
+// delivery's ImageDeliverySlices.
+type ImageDeliveryStatus struct {
+	// Phase is Running, Succeeded or Failed.
+	// +optional
+	Phase Phase `json:"phase,omitempty"`
+
+	// Reason says in one word why the delivery failed, or what it waits for.
+	// +optional
+	Reason string `json:"reason,omitempty"`
+
+	// Message says the same in full.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// ObservedGeneration is the generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Run identifies the work and the choice of nodes. A verdict stands until
+	// an edit changes it.
+	// +optional
+	Run string `json:"run,omitempty"`
+
+	// StartTime is when this run began.
+	// +optional
+	StartTime *metav1.Time `json:"startTime,omitempty"`
+
+	// CompletionTime is when this run reached its verdict.
+	// +optional
+	CompletionTime *metav1.Time `json:"completionTime,omitempty"`
+
+	// Desired is the number of selected nodes.
+	// +optional
+	Desired int32 `json:"desired"`
+
+	// Active is the number of nodes at work.
+	// +optional
+	Active int32 `json:"active"`
+
+	// Waiting is the number of unfinished nodes that are queued or away.
+	// +optional
+	Waiting int32 `json:"waiting"`
+
+	// Succeeded is the number of nodes whose runtime confirmed every image.
+	// +optional
+	Succeeded int32 `json:"succeeded"`
+
+	// Failed is the number of nodes that failed.
+	// +optional
+	Failed int32 `json:"failed"`
+
+	// Failures holds the first 20 failures.
+	// +listType=atomic
+	// +optional
+	Failures []Failure `json:"failures,omitempty"`
+
+	// Conditions holds Ready, which is true once every node has every image.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// ImageDelivery puts images on edge nodes. Each ImagePrePullJob and
+// ImagePullJob owns one, and it can be written directly.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=drayage
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Nodes,type=integer,JSONPath=`.status.desired`
+// +kubebuilder:printcolumn:name=Active,type=integer,JSONPath=`.status.active`
+// +kubebuilder:printcolumn:name=Waiting,type=integer,JSONPath=`.status.waiting`
+// +kubebuilder:printcolumn:name=Succeeded,type=integer,JSONPath=`.status.succeeded`
+// +kubebuilder:printcolumn:name=Failed,type=integer,JSONPath=`.status.failed`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.reason`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
+type ImageDelivery struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec ImageDeliverySpec `json:"spec"`
+	// +optional
+	Status ImageDeliveryStatus `json:"status,omitzero"`
+}
+
+// ImageDeliveryList is a list of ImageDelivery.
+//
+// +kubebuilder:object:root=true
+type ImageDeliveryList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []ImageDelivery `json:"items"`
+}

@@ -1,0 +1,135 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// DeliveryUIDLabel holds, on a slice, the UID of its delivery.
+const DeliveryUIDLabel = "drayage.dev/delivery-uid"
+
+// Admission is the planner's decision about one node.
+//
+// +kubebuilder:validation:Enum=Queued;Admitted;Suspended;Abandoned
+type Admission string
+
+// The planner's decisions.
+const (
+	// Queued nodes have not been sent the task.
+	Queued Admission = "Queued"
+	// Admitted nodes may work.
+	Admitted Admission = "Admitted"
+	// Suspended nodes lost their slot while away. They keep the task and
+	// pause it until they are admitted again.
+	Suspended Admission = "Suspended"
+	// Abandoned nodes count as failed, whatever they report later.
+	Abandoned Admission = "Abandoned"
+)
+
+// Member is one node of a delivery.
+type Member struct {
+	// Name of the EdgeNode.
+	Name string `json:"name"`
+
+	// UID of the EdgeNode, so that a replaced device inherits no result.
+	// +optional
+	UID types.UID `json:"uid,omitempty"`
+
+	// Admission is Queued, Admitted, Suspended (it lost its slot while away)
+	// or Abandoned (it counts as failed).
+	Admission Admission `json:"admission"`
+
+	// Reason says what the node waits for, or why it was abandoned.
+	// +optional
+	Reason string `json:"reason,omitempty"`
+}
+
+// ImageDeliverySliceSpec is written by the planner.
+type ImageDeliverySliceSpec struct {
+	// Delivery is the name of the ImageDelivery that owns this slice.
+	Delivery string `json:"delivery"`
+
+	// Task identifies the work: the delivery's UID and a hash of it.
+	Task string `json:"task"`
+
+	// Work is the delivery's work with defaults filled in.
+	Work Work `json:"work"`
+
+	// Nodes are the members of this slice.
+	// +kubebuilder:validation:MaxItems=200
+	// +listType=atomic
+	// +optional
+	Nodes []Member `json:"nodes,omitempty"`
+}
+
+// ImageReport is the state of one image on one node.
+type ImageReport struct {
+	// Phase is Pending, Running, Succeeded or Failed.
+	Phase Phase `json:"phase"`
+
+	// Reason says in one word why the image failed, or what it waits for.
+	// +optional
+	Reason string `json:"reason,omitempty"`
+
+	// Message names the cause and the next step.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// Digest is the manifest digest that the runtime confirmed.
+	// +optional
+	Digest string `json:"digest,omitempty"`
+}
+
+// NodeReport is a node's latest word on a task.
+type NodeReport struct {
+	// Name of the EdgeNode.
+	Name string `json:"name"`
+
+	// UID of the EdgeNode.
+	UID types.UID `json:"uid"`
+
+	// Task that the report is about.
+	Task string `json:"task"`
+
+	// Revision rises with each report of this node on this task.
+	Revision int64 `json:"revision"`
+
+	// Images has one entry for each of spec.work.images, in that order.
+	// +listType=atomic
+	Images []ImageReport `json:"images"`
+}
+
+// ImageDeliverySliceStatus is written by the hubs.
+type ImageDeliverySliceStatus struct {
+	// Nodes holds the latest report of each member that has sent one.
+	// +listType=atomic
+	// +optional
+	Nodes []NodeReport `json:"nodes,omitempty"`
+}
+
+// ImageDeliverySlice holds up to 200 nodes of one ImageDelivery. Only
+// cloudcore writes it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Delivery,type=string,JSONPath=`.spec.delivery`
+// +kubebuilder:printcolumn:name=First node,type=string,JSONPath=`.spec.nodes[0].name`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Task,type=string,JSONPath=`.spec.task`,priority=1
+type ImageDeliverySlice struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec ImageDeliverySliceSpec `json:"spec"`
+	// +optional
+	Status ImageDeliverySliceStatus `json:"status,omitzero"`
+}
+
+// ImageDeliverySliceList is a list of ImageDeliverySlice.
+//
+// +kubebuilder:object:root=true
+type ImageDeliverySliceList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []ImageDeliverySlice `json:"items"`
+}

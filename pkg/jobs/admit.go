@@ -1,0 +1,110 @@
+package jobs
+
+import (
+	"slices"
+	"time"
+
+	"drayage.dev/drayage/internal/reason"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// admission decides, for one delivery at one moment, who may work.
+type admission struct {
+	in    Input
+	start time.Time
+	wake  time.Time
+}
+
+func (a *admission) decide(planned []api.ImageDeliverySlice) {
+	var queue []*api.Member
+	taken := 0
+	for i := range planned {
+		slice := &planned[i]
+		reports := reportsOf(slice)
+		for j := range slice.Spec.Nodes {
+			m := &slice.Spec.Nodes[j]
+			if node, joined := a.in.Nodes[m.Name]; joined && node.UID != m.UID {
+				*m = api.Member{Name: m.Name, UID: node.UID, Admission: api.Queued}
+			}
+			if m.Admission == api.Abandoned || ended(reports[keyOf(m)]) {
+				continue
+			}
+			a.follow(m)
+			switch {
+			case m.Admission == api.Admitted:
+				taken++
+			case m.Reason == "":
+				queue = append(queue, m)
+			}
+		}
+	}
+	if limit := a.in.Delivery.Spec.Parallelism; limit != nil {
+		a.fill(queue, int(*limit)-taken)
+	}
+}
+
+// follow applies to an unfinished member what has become of its node.
+func (a *admission) follow(m *api.Member) {
+	spec := &a.in.Delivery.Spec
+	node, joined := a.in.Nodes[m.Name]
+	awaySince := latest(node.Since, a.start, a.in.WatchingSince)
+	offlineTimeout := a.in.OfflineTimeout
+	if spec.OfflineTimeout != nil {
+		offlineTimeout = spec.OfflineTimeout.Duration
+	}
+
+	m.Reason = node.Away
+	switch {
+	case !joined:
+		m.Admission, m.Reason = api.Abandoned, reason.NodeNotFound
+	case spec.ActiveDeadlineSeconds != nil && a.passed(a.start.Add(seconds(*spec.ActiveDeadlineSeconds))):
+		m.Admission, m.Reason = api.Abandoned, reason.DeadlineExceeded
+	case node.Away != "" && a.passed(awaySince.Add(offlineTimeout)):
+		m.Admission = api.Abandoned
+	case spec.Parallelism == nil:
+		m.Admission = api.Admitted
+	case node.Away != "" && m.Admission == api.Admitted && a.passed(awaySince.Add(a.in.SlotGrace)):
+		m.Admission = api.Suspended
+	}
+}
+
+// fill gives the free slots to nodes with work half done, then first-come.
+func (a *admission) fill(queue []*api.Member, free int) {
+	slices.SortStableFunc(queue, func(x, y *api.Member) int {
+		switch {
+		case x.Admission == y.Admission:
+			return latest(a.in.Nodes[x.Name].Since, a.start).Compare(latest(a.in.Nodes[y.Name].Since, a.start))
+		case x.Admission == api.Suspended:
+			return -1
+		}
+		return 1
+	})
+	for i, m := range queue {
+		switch {
+		case i < free:
+			m.Admission = api.Admitted
+		case *a.in.Delivery.Spec.Parallelism == 0:
+			m.Reason = reason.Paused
+		default:
+			m.Reason = reason.Queued
+		}
+	}
+}
+
+// passed reports whether t has come, and otherwise asks to be woken for it.
+func (a *admission) passed(t time.Time) bool {
+	if !a.in.Now.Before(t) {
+		return true
+	}
+	if a.wake.IsZero() || t.Before(a.wake) {
+		a.wake = t
+	}
+	return false
+}
+
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// seconds stops at a century, short of where a Duration overflows.
+func seconds(n int64) time.Duration {
+	return time.Duration(min(n, 100*365*24*3600)) * time.Second
+}

@@ -1,0 +1,124 @@
+package jobs
+
+import (
+	"fmt"
+	"maps"
+	"math/big"
+	"slices"
+	"strings"
+
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+const (
+	maxFailures   = 20
+	maxNamesShown = 3
+)
+
+// aggregate sums the nodes up into counts, a phase and its explanation.
+func aggregate(states []NodeState, failureTolerance string) api.ImageDeliveryStatus {
+	s := api.ImageDeliveryStatus{Desired: int32(len(states))}
+	for _, node := range states {
+		switch {
+		case node.Phase == api.PhaseSucceeded:
+			s.Succeeded++
+		case node.Phase == api.PhaseFailed:
+			s.Failed++
+			if len(s.Failures) < maxFailures {
+				s.Failures = append(s.Failures, failuresOf(node)...)
+			}
+		case node.active:
+			s.Active++
+		default:
+			s.Waiting++
+		}
+	}
+	s.Failures = s.Failures[:min(len(s.Failures), maxFailures)]
+
+	nodes := text.Count(len(states), "node")
+	switch {
+	case s.Desired == 0:
+		s.Phase, s.Reason = api.PhaseFailed, reason.NoMatchingNodes
+		s.Message = "no joined node matches the selector; compare it with dray nodes -o wide"
+	case s.Active+s.Waiting > 0:
+		s.Phase = api.PhaseRunning
+		s.Reason, s.Message = holdups(states)
+		s.Message = fmt.Sprintf("%d of %s finished%s", s.Succeeded+s.Failed, nodes, s.Message)
+	case exceeds(s.Failed, s.Desired, failureTolerance):
+		first := telling(states)
+		s.Phase, s.Reason = api.PhaseFailed, first.Reason
+		s.Message = fmt.Sprintf("%d of %s failed; %s: %s", s.Failed, nodes, first.Name, first.Message)
+	default:
+		s.Phase = api.PhaseSucceeded
+		s.Message = fmt.Sprintf("every image is on %d of %s", s.Succeeded, nodes)
+	}
+	return s
+}
+
+func exceeds(failed, total int32, share string) bool {
+	limit, err := tolerance(share)
+	return err != nil || big.NewRat(int64(failed), int64(total)).Cmp(limit) > 0
+}
+
+func failuresOf(node NodeState) []api.Failure {
+	var failures []api.Failure
+	for _, image := range node.Images {
+		if image.Phase == api.PhaseFailed {
+			failures = append(failures, api.Failure{Node: node.Name, Image: image.Image, Reason: image.Reason, Message: image.Message})
+		}
+	}
+	if failures == nil {
+		return []api.Failure{{Node: node.Name, Reason: node.Reason, Message: node.Message}}
+	}
+	return failures
+}
+
+// telling picks the failed node that best explains the verdict: one that the
+// deadline stopped, or else one with the commonest reason.
+func telling(states []NodeState) NodeState {
+	counts := map[string]int{}
+	var best NodeState
+	for _, node := range states {
+		if node.Phase != api.PhaseFailed {
+			continue
+		}
+		if node.Reason == reason.DeadlineExceeded {
+			return node
+		}
+		counts[node.Reason]++
+		if best.Name == "" || counts[node.Reason] > counts[best.Reason] {
+			best = node
+		}
+	}
+	return best
+}
+
+// holdups lists who waits for what. It gives a reason only when no node is
+// getting on.
+func holdups(states []NodeState) (code, list string) {
+	waiting := map[string][]string{}
+	moving := false
+	for _, node := range states {
+		switch {
+		case node.Phase.Ended():
+		case node.Reason == "" || node.Reason == reason.Starting:
+			moving = true
+		default:
+			waiting[node.Reason] = append(waiting[node.Reason], node.Name)
+		}
+	}
+	var b strings.Builder
+	for _, why := range slices.Sorted(maps.Keys(waiting)) {
+		names := waiting[why]
+		fmt.Fprintf(&b, "; %s: %s", why, strings.Join(names[:min(len(names), maxNamesShown)], ", "))
+		if len(names) > maxNamesShown {
+			fmt.Fprintf(&b, " and %d more", len(names)-maxNamesShown)
+		}
+		if !moving && (code == "" || code == reason.Queued) {
+			code = why
+		}
+	}
+	return code, b.String()
+}

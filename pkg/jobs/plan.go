@@ -1,0 +1,142 @@
+package jobs
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+const maxStatusMessageBytes = 2048
+
+// Input is all that Plan decides from. Plan changes none of it.
+type Input struct {
+	// Delivery has passed Validate.
+	Delivery *api.ImageDelivery
+	// Slices are the delivery's own, and include every earlier Plan's writes.
+	Slices []api.ImageDeliverySlice
+	// Nodes holds every joined node by name.
+	Nodes map[string]Node
+	Now   time.Time
+	// WatchingSince is the end of the cloud's last outage. A node is not
+	// blamed for being away before then.
+	WatchingSince time.Time
+	// OfflineTimeout serves deliveries that set none.
+	OfflineTimeout time.Duration
+	// SlotGrace is how long an admitted node keeps its slot while away.
+	SlotGrace time.Duration
+}
+
+// Outcome is what to write: first the slices, then the status.
+type Outcome struct {
+	Create, Update, Delete []api.ImageDeliverySlice
+	Status                 api.ImageDeliveryStatus
+	// Wake is when to plan again if nothing else changes; zero for never.
+	Wake time.Time
+}
+
+// Plan takes a delivery one step on.
+func Plan(in Input) Outcome {
+	d := in.Delivery
+	if Finished(d) {
+		status := *d.Status.DeepCopy()
+		status.ObservedGeneration = d.Generation
+		for i := range status.Conditions {
+			status.Conditions[i].ObservedGeneration = d.Generation
+		}
+		return Outcome{Status: status}
+	}
+
+	planned := split(d, in.Slices, members(in))
+	a := admission{in: in, start: startOf(d, in.Now).Time}
+	a.decide(planned)
+
+	out := changes(in.Slices, planned)
+	out.Wake = a.wake
+	status := aggregate(States(d, planned), d.Spec.FailureTolerance)
+	if status.Phase.Ended() && len(out.Create)+len(out.Update) > 0 {
+		// Whoever sees a verdict must find the slices that explain it.
+		status.Phase = api.PhaseRunning
+	}
+	out.Status = stamp(d, status, in.Now)
+	return out
+}
+
+// Refuse ends a delivery that cannot run, and withdraws its tasks.
+func Refuse(in Input, reason, message string) Outcome {
+	status := api.ImageDeliveryStatus{Phase: api.PhaseFailed, Reason: reason, Message: message}
+	return Outcome{Delete: in.Slices, Status: stamp(in.Delivery, status, in.Now)}
+}
+
+func members(in Input) []string {
+	d := in.Delivery
+	if d.Spec.Selection == api.SelectOnce && Started(d) {
+		var names []string
+		for _, node := range States(d, in.Slices) {
+			names = append(names, node.Name)
+		}
+		// If a slice has been lost, those left must not pass for the whole fleet.
+		if len(names) > 0 && len(names) >= int(d.Status.Desired) {
+			return names
+		}
+	}
+	return selectNodes(&d.Spec, in.Nodes)
+}
+
+func changes(existing, planned []api.ImageDeliverySlice) Outcome {
+	before := make(map[string]api.ImageDeliverySliceSpec, len(existing))
+	for _, slice := range existing {
+		before[slice.Name] = slice.Spec
+	}
+	var out Outcome
+	for _, slice := range planned {
+		spec, exists := before[slice.Name]
+		switch {
+		case len(slice.Spec.Nodes) == 0:
+			out.Delete = append(out.Delete, slice)
+		case !exists:
+			out.Create = append(out.Create, slice)
+		case spec.Task != slice.Spec.Task || !reflect.DeepEqual(spec.Nodes, slice.Spec.Nodes):
+			out.Update = append(out.Update, slice)
+		}
+	}
+	return out
+}
+
+func startOf(d *api.ImageDelivery, now time.Time) *metav1.Time {
+	if Started(d) && d.Status.StartTime != nil && !d.Status.Phase.Ended() {
+		return d.Status.StartTime.DeepCopy()
+	}
+	return new(metav1.NewTime(now).Rfc3339Copy())
+}
+
+// stamp adds to a status what ties it to the delivery and to time.
+func stamp(d *api.ImageDelivery, s api.ImageDeliveryStatus, now time.Time) api.ImageDeliveryStatus {
+	at := metav1.NewTime(now).Rfc3339Copy()
+	s.Run, s.ObservedGeneration, s.StartTime = runID(d), d.Generation, startOf(d, now)
+	s.Message = text.Clean(s.Message, maxStatusMessageBytes)
+	if s.Phase.Ended() {
+		s.CompletionTime = &at
+	}
+
+	ready := metav1.Condition{
+		Type:               api.ConditionReady,
+		Status:             metav1.ConditionFalse,
+		Reason:             cmp.Or(s.Reason, string(s.Phase)),
+		Message:            s.Message,
+		ObservedGeneration: d.Generation,
+		LastTransitionTime: at,
+	}
+	if s.Phase == api.PhaseSucceeded && s.Failed == 0 {
+		ready.Status = metav1.ConditionTrue
+	}
+	s.Conditions = slices.Clone(d.Status.Conditions)
+	meta.SetStatusCondition(&s.Conditions, ready)
+	return s
+}

@@ -1,0 +1,62 @@
+package jobs
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"drayage.dev/drayage/internal/reason"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// Node is what the rules know of a joined device.
+type Node struct {
+	UID    types.UID
+	Labels labels.Set
+	// Away is the reason why the node cannot work now, or empty if it can.
+	Away string
+	// Since is when the node last came or went.
+	Since time.Time
+}
+
+// NodeOf describes an EdgeNode. nodeLabels are those of the Node of the same
+// name; the EdgeNode's own win.
+func NodeOf(edge *api.EdgeNode, nodeLabels map[string]string) Node {
+	node := Node{UID: edge.UID, Labels: edge.Labels, Away: reason.NodeOffline, Since: edge.CreationTimestamp.Time}
+	if len(nodeLabels) > 0 {
+		node.Labels = labels.Merge(nodeLabels, edge.Labels)
+	}
+	connected := meta.FindStatusCondition(edge.Status.Conditions, api.ConditionConnected)
+	if connected == nil {
+		return node
+	}
+	node.Since = connected.LastTransitionTime.Time
+	if connected.Status != metav1.ConditionTrue {
+		return node
+	}
+	node.Away = ""
+	// A node with a dead runtime counts as away, or it would hold its slot for ever.
+	if r := meta.FindStatusCondition(edge.Status.Conditions, api.ConditionRuntimeReady); r != nil && r.Status != metav1.ConditionTrue {
+		node.Away, node.Since = reason.RuntimeUnavailable, r.LastTransitionTime.Time
+	}
+	return node
+}
+
+// selectNodes gives the names that a valid spec asks for, joined or not.
+func selectNodes(spec *api.ImageDeliverySpec, nodes map[string]Node) []string {
+	if len(spec.NodeNames) > 0 {
+		return unique(spec.NodeNames)
+	}
+	selector, err := metav1.LabelSelectorAsSelector(spec.NodeSelector)
+	if err != nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(nodes)), func(name string) bool {
+		return !selector.Matches(nodes[name].Labels)
+	})
+}

@@ -1,0 +1,80 @@
+package jobs
+
+import (
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// A slice stays near sliceBytes even when every image fails on every node with
+// the longest message, which is a third of what etcd takes.
+const (
+	maxSliceNodes = 200
+	sliceBytes    = 512 << 10
+	nodeBytes     = 900
+	imageBytes    = 720
+)
+
+func sliceCapacity(images int) int {
+	return max(1, min(maxSliceNodes, sliceBytes/(nodeBytes+images*imageBytes)))
+}
+
+// split returns slices that hold exactly the selected nodes, and any that are
+// left empty. A node stays in the slice that has it; a new task starts afresh.
+func split(d *api.ImageDelivery, existing []api.ImageDeliverySlice, selected []string) []api.ImageDeliverySlice {
+	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d)}
+	unplaced := make(map[string]bool, len(selected))
+	for _, name := range selected {
+		unplaced[name] = true
+	}
+
+	out := slices.Clone(existing)
+	byName := make(map[string]int, len(out))
+	for i := range out {
+		byName[out[i].Name] = i
+		out[i].Spec = spec
+		if existing[i].Spec.Task != spec.Task {
+			continue
+		}
+		for _, member := range existing[i].Spec.Nodes {
+			if unplaced[member.Name] {
+				delete(unplaced, member.Name)
+				out[i].Spec.Nodes = append(out[i].Spec.Nodes, member)
+			}
+		}
+	}
+
+	newcomers := slices.DeleteFunc(slices.Clone(selected), func(name string) bool { return !unplaced[name] })
+	capacity := sliceCapacity(len(spec.Work.Images))
+	for index := 0; len(newcomers) > 0; index++ {
+		name := fmt.Sprintf("%s-%04d", d.UID, index)
+		i, ok := byName[name]
+		if !ok {
+			i = len(out)
+			out = append(out, api.ImageDeliverySlice{ObjectMeta: sliceMeta(d, name), Spec: spec})
+		}
+		for members := &out[i].Spec.Nodes; len(*members) < capacity && len(newcomers) > 0; newcomers = newcomers[1:] {
+			*members = append(*members, api.Member{Name: newcomers[0], Admission: api.Queued})
+		}
+	}
+	slices.SortFunc(out, compareSlices)
+	return out
+}
+
+func sliceMeta(d *api.ImageDelivery, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: d.Namespace,
+		Name:      name,
+		Labels:    map[string]string{api.DeliveryUIDLabel: string(d.UID)},
+		OwnerReferences: []metav1.OwnerReference{{
+			APIVersion: api.GroupVersion.String(),
+			Kind:       "ImageDelivery",
+			Name:       d.Name,
+			UID:        d.UID,
+			Controller: new(true),
+		}},
+	}
+}

@@ -1,0 +1,123 @@
+package jobs
+
+import (
+	"cmp"
+	"slices"
+
+	"drayage.dev/drayage/internal/reason"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// NodeState is where one node stands in a delivery. Its JSON form is part of
+// dray's output.
+type NodeState struct {
+	Name  string    `json:"name"`
+	Phase api.Phase `json:"phase"`
+	// Reason and Message say why the node failed or what it waits for.
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Images is empty until the node has reported.
+	Images []ImageState `json:"images,omitempty"`
+
+	active bool
+}
+
+// ImageState is where one image stands on one node.
+type ImageState struct {
+	Image string `json:"image"`
+	api.ImageReport
+}
+
+// States joins the planner's decisions and the nodes' reports, for each node
+// of the delivery's current task.
+func States(d *api.ImageDelivery, all []api.ImageDeliverySlice) []NodeState {
+	task := TaskID(d)
+	var states []NodeState
+	for _, slice := range slices.SortedFunc(slices.Values(all), compareSlices) {
+		if slice.Spec.Task != task {
+			continue
+		}
+		reports := reportsOf(&slice)
+		for _, m := range slice.Spec.Nodes {
+			states = append(states, stateOf(m, reports[keyOf(&m)], slice.Spec.Work.Images))
+		}
+	}
+	return states
+}
+
+func compareSlices(a, b api.ImageDeliverySlice) int { return cmp.Compare(a.Name, b.Name) }
+
+func stateOf(m api.Member, report *api.NodeReport, images []api.Image) NodeState {
+	s := NodeState{Name: m.Name}
+	if report != nil {
+		for i, image := range report.Images {
+			s.Images = append(s.Images, ImageState{string(images[i]), image})
+		}
+	}
+	switch {
+	case m.Admission == api.Abandoned:
+		s.Phase, s.Reason, s.Message = api.PhaseFailed, m.Reason, whyAbandoned(m.Reason)
+		for i := range s.Images {
+			if !s.Images[i].Phase.Ended() {
+				s.Images[i].ImageReport = api.ImageReport{Phase: s.Phase, Reason: s.Reason, Message: s.Message}
+			}
+		}
+		return s
+	case ended(report):
+		s.Phase = api.PhaseSucceeded
+		if s.explainBy(api.PhaseFailed) {
+			s.Phase = api.PhaseFailed
+		}
+		return s
+	case report == nil:
+		s.Phase, s.Reason = api.PhasePending, cmp.Or(m.Reason, reason.Starting)
+	default:
+		s.Phase, s.Reason = api.PhaseRunning, m.Reason
+	}
+	s.active = m.Admission == api.Admitted && m.Reason == ""
+	if s.Reason == "" {
+		s.explainBy(api.PhaseRunning)
+	} else {
+		s.Message = whyWaiting(s.Reason)
+	}
+	return s
+}
+
+// explainBy takes the node's reason from its first image in the given phase.
+func (s *NodeState) explainBy(phase api.Phase) bool {
+	i := slices.IndexFunc(s.Images, func(image ImageState) bool { return image.Phase == phase })
+	if i >= 0 && s.Images[i].Reason != "" {
+		s.Reason, s.Message = s.Images[i].Reason, s.Images[i].Image+": "+s.Images[i].Message
+	}
+	return i >= 0
+}
+
+func whyWaiting(code string) string {
+	switch code {
+	case reason.NodeOffline:
+		return "waiting for the node to connect"
+	case reason.RuntimeUnavailable:
+		return "waiting for the node's container runtime to answer"
+	case reason.Queued:
+		return "waiting for other nodes to finish and free a slot"
+	case reason.Paused:
+		return "waiting for parallelism to be raised above 0"
+	case reason.Starting:
+		return "waiting for the node's first report"
+	}
+	return ""
+}
+
+func whyAbandoned(code string) string {
+	switch code {
+	case reason.NodeNotFound:
+		return "no node of this name has joined; check the name with dray nodes, or run edgecore join on the device"
+	case reason.NodeOffline:
+		return "the node stayed away past the offline timeout; check its power and link, then submit the job again"
+	case reason.RuntimeUnavailable:
+		return "the node's container runtime stayed down past the offline timeout; start it, then submit the job again"
+	case reason.DeadlineExceeded:
+		return "the node had not finished at activeDeadlineSeconds; submit the job again with a longer deadline"
+	}
+	return ""
+}

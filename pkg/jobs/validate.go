@@ -1,0 +1,61 @@
+package jobs
+
+import (
+	"cmp"
+	_ "crypto/sha512" // A digest parses only if its algorithm is linked in.
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+
+	"github.com/distribution/reference"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// Validate finds the errors in a delivery that its schema cannot.
+// cloudNamespace is cloudcore's own.
+func Validate(d *api.ImageDelivery, cloudNamespace string) error {
+	if len(d.Spec.Images) == 0 {
+		return errors.New("no image is listed; add at least one")
+	}
+	for _, image := range d.Spec.Images {
+		if _, err := reference.ParseDockerRef(string(image)); err != nil {
+			return fmt.Errorf("image %q: %w; write it as in a Pod, such as registry.example.com/shop/till:1.2", image, err)
+		}
+	}
+	for _, check := range d.Spec.Checks {
+		if !slices.Contains([]api.Check{api.CheckDisk, api.CheckCPU, api.CheckMemory}, check) {
+			return fmt.Errorf("check %q is unknown; use disk, cpu or mem", check)
+		}
+	}
+	if (len(d.Spec.NodeNames) > 0) == (d.Spec.NodeSelector != nil) {
+		return errors.New("choose the nodes either by name or by label selector")
+	}
+	if _, err := metav1.LabelSelectorAsSelector(d.Spec.NodeSelector); err != nil {
+		return fmt.Errorf("the label selector needs correcting: %w", err)
+	}
+	for _, secret := range d.Spec.PullSecrets {
+		if !MayUse(d.Namespace, secret, cloudNamespace) {
+			return fmt.Errorf("pull secret %s/%s is in another namespace; copy it to %s", secret.Namespace, secret.Name, d.Namespace)
+		}
+	}
+	_, err := tolerance(d.Spec.FailureTolerance)
+	return err
+}
+
+// MayUse reports whether a delivery in namespace may read the secret. Rights
+// in one namespace must not reach the Secrets of another.
+func MayUse(namespace string, secret api.PullSecret, cloudNamespace string) bool {
+	return secret.Namespace == "" || secret.Namespace == namespace || namespace == cloudNamespace
+}
+
+// tolerance is exact, since 3 of 10 must not exceed "0.3".
+func tolerance(share string) (*big.Rat, error) {
+	r, ok := new(big.Rat).SetString(cmp.Or(share, "0"))
+	if !ok || r.Sign() < 0 || r.Cmp(big.NewRat(1, 1)) > 0 {
+		return nil, fmt.Errorf("failure tolerance %q is not a decimal from 0 to 1, such as 0.05", share)
+	}
+	return r, nil
+}

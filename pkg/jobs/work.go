@@ -1,0 +1,77 @@
+// Package jobs holds the rules of a delivery as pure functions: which nodes it
+// covers, how they are sliced, who may start, which report counts, and the
+// verdict. It does no I/O and reads no clock.
+package jobs
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+const defaultRetries = 3
+
+// workOf fills in the defaults and drops repeats, so that two ways to write
+// the same work give the same task.
+func workOf(d *api.ImageDelivery) api.Work {
+	work := *d.Spec.Work.DeepCopy()
+	work.Images = unique(work.Images)
+	work.ImagePullPolicy = cmp.Or(work.ImagePullPolicy, api.PullIfNotPresent)
+	work.Retries = cmp.Or(work.Retries, new(int32(defaultRetries)))
+	work.Checks = slices.Sorted(slices.Values(unique(append(work.Checks, api.CheckDisk))))
+	for i := range work.PullSecrets {
+		work.PullSecrets[i].Namespace = cmp.Or(work.PullSecrets[i].Namespace, d.Namespace)
+	}
+	return work
+}
+
+// TaskID identifies what each node of the delivery must do. A new release must
+// give the same ID for the same delivery, or an upgrade would rerun every job.
+func TaskID(d *api.ImageDelivery) string {
+	return string(d.UID) + "." + identity{Work: new(workOf(d))}.hash()
+}
+
+// Started reports whether the status belongs to the work and the choice of
+// nodes that the spec has now.
+func Started(d *api.ImageDelivery) bool { return d.Status.Run == runID(d) }
+
+// Finished reports whether the delivery has a verdict that still stands.
+func Finished(d *api.ImageDelivery) bool {
+	// A verdict on the spec itself falls with any edit.
+	reconsider := d.Status.Desired == 0 && d.Status.ObservedGeneration != d.Generation
+	return d.Status.Phase.Ended() && !reconsider && Started(d)
+}
+
+func runID(d *api.ImageDelivery) string {
+	return identity{Work: new(workOf(d)), NodeNames: d.Spec.NodeNames, NodeSelector: d.Spec.NodeSelector}.hash()
+}
+
+type identity struct {
+	Work         *api.Work             `json:"work"`
+	NodeNames    []string              `json:"nodeNames,omitempty"`
+	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
+}
+
+func (id identity) hash() string {
+	data, _ := json.Marshal(id) // Strings, numbers and lists of them always encode.
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:8])
+}
+
+func unique[T comparable](items []T) []T {
+	seen := make(map[T]bool, len(items))
+	var kept []T
+	for _, item := range items {
+		if !seen[item] {
+			seen[item] = true
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,57 @@
+// Package messages is the protocol between edgecore and a hub: the frames,
+// their limits, and the websocket that carries them.
+//
+// One TLS port serves enrolment and the link. On the link the node says hello,
+// and the hub answers with the node's whole set of tasks, then again whenever
+// the set changes. The node sends each task's latest report until the hub
+// acknowledges it. Every frame carries state, not a change of state, so one
+// that is lost or repeated does no harm.
+package messages
+
+import "time"
+
+// How a node reaches a hub.
+const (
+	// Protocol is the websocket subprotocol, which names the version.
+	Protocol = "drayage.v1"
+	// ServerName is the name in every hub's certificate, whatever its address.
+	ServerName = "hub.drayage.invalid"
+	// DefaultPort is the hub's port.
+	DefaultPort = "10100"
+	// EnrolPath takes a POST of an Enrolment. A refusal is a status of 400 or
+	// more, with a line of text for the person at the device.
+	EnrolPath = "/v1/enrol"
+	// LinkPath upgrades to the websocket.
+	LinkPath = "/v1/link"
+	// NodeHeader names the EdgeNode whose key the client certificate holds.
+	NodeHeader = "Drayage-Node"
+)
+
+// Limits. A frame over its limit closes the link, and longer text is cut.
+const (
+	MaxEnrolmentBytes = 64 << 10
+	MaxNodeFrameBytes = 1 << 20
+	MaxHubFrameBytes  = 8 << 20
+	MaxMessageBytes   = 512
+)
+
+// Only the node pings, which halves the cost of an idle link.
+const (
+	// PingInterval is short enough for balancers that cut idle links at 60 s.
+	PingInterval = 30 * time.Second
+	// SilenceLimit is how long either end waits for a byte before it hangs up.
+	SilenceLimit = 70 * time.Second
+)
+
+// Ended reports whether the phase is final.
+func (p Phase) Ended() bool { return p == Phase_PHASE_SUCCEEDED || p == Phase_PHASE_FAILED }
+
+// Ended reports whether every image has ended.
+func (r *Report) Ended() bool {
+	for _, image := range r.GetImages() {
+		if !image.GetPhase().Ended() {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+
+	"drayage.dev/drayage/internal/text"
+	"drayage.dev/drayage/internal/wake"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/test/internal/harness"
+)
+
+type demo struct {
+	t        harness.T
+	cluster  *harness.Cluster
+	registry *harness.Registry
+	nodes    []*harness.Node
+}
+
+func newDemo(t harness.T) *demo {
+	d := &demo{t: t}
+	d.step("Starting etcd, kube-apiserver, a registry and cloudcore")
+	d.cluster, d.registry = harness.NewCluster(t), harness.NewRegistry(t)
+	cloudcore := d.cluster.NewCloudcore(t)
+
+	d.step("Joining three nodes, each with its own containerd")
+	for i, region := range []string{"north", "north", "south"} {
+		d.nodes = append(d.nodes, cloudcore.NewNode(t, harness.NodeOptions{
+			Name: fmt.Sprintf("shop-%d", i+1), Labels: "kind=shop,region=" + region, Registry: d.registry.Address,
+		}))
+	}
+	d.show(d.cluster.Dray("nodes"))
+	return d
+}
+
+func (d *demo) deliverExamples() {
+	release := []harness.Image{d.registry.Push("shop/till:42", 8*harness.MiB, 2*harness.MiB), d.registry.Push("shop/stock:42", 4*harness.MiB)}
+	signage := d.registry.Push("shop/signage:7", 6*harness.MiB)
+	away := d.nodes[2]
+
+	d.step("%s loses its link; then both kinds of job are applied", away.Name)
+	away.Unplug()
+	d.show(d.cluster.Kubectl("apply", "-f", "examples/imageprepulljob.yaml", "-f", "examples/imagepulljob.yaml"))
+	d.await("signage", func(s status) bool { return s.Phase.Ended() })
+	d.await("release-42", func(s status) bool { return s.Succeeded+s.Failed >= 2 })
+	d.show(d.cluster.Dray("status", "release-42"))
+
+	d.step("%s comes back", away.Name)
+	away.Plug()
+	d.await("release-42", func(s status) bool { return s.Phase.Ended() })
+	d.show(d.cluster.Dray("status", "release-42"))
+	d.show(d.cluster.Kubectl("get", "imageprepulljobs,imagepulljobs"))
+
+	for _, node := range d.nodes {
+		for _, image := range append(slices.Clone(release), signage) {
+			if want := image.Ref != signage.Ref || node != away; node.Runtime.Has(image) != want {
+				d.t.Fatalf("%s on %s: want it there %t, and it is not so", image.Ref, node.Name, want)
+			}
+		}
+	}
+}
+
+func (d *demo) deliverOwn(image string) {
+	d.step("Delivering %s", image)
+	named, err := reference.ParseDockerRef(image)
+	if err != nil {
+		d.t.Fatalf("IMAGE=%s: %v", image, err)
+	}
+	// containerd speaks plain HTTP, even on loopback, only if a hosts.toml says so.
+	registry := url.URL{Scheme: "http", Host: reference.Domain(named)}
+	if host := registry.Hostname(); host == "localhost" || net.ParseIP(host).IsLoopback() {
+		for _, node := range d.nodes {
+			node.Runtime.SetHosts(registry.Host, "server = %q", registry.String())
+		}
+	}
+	d.cluster.Apply(`{apiVersion: apps.kruise.io/v1alpha1, kind: ImagePullJob, metadata: {name: yours},
+  spec: {image: %q, parallelism: 3, pullPolicy: {backoffLimit: 1, timeoutSeconds: 3600}}}`, image).Run(d.t)
+	// A large image may take longer than the harness would wait.
+	for !d.status("yours").Phase.Ended() && wake.Sleep(d.t.Context(), harness.Patience/200) {
+	}
+	d.show(d.cluster.Dray("status", "yours"))
+	if d.status("yours").Phase != api.PhaseSucceeded {
+		d.t.Fatalf("%s did not arrive; the status above says why", image)
+	}
+}
+
+func (d *demo) listRuntimes() {
+	d.step("What each containerd holds, asked through CRI")
+	for _, node := range d.nodes {
+		var lines []string
+		for _, image := range node.Runtime.Images() {
+			names := slices.Concat(image.GetRepoTags(), image.GetRepoDigests(), []string{image.GetId()})
+			lines = append(lines, fmt.Sprintf("%s   %-40s %9s\n", node.Name, names[0], text.Bytes(int64(image.GetSize()))))
+		}
+		fmt.Print(strings.Join(slices.Sorted(slices.Values(lines)), ""))
+	}
+}
+
+type status struct {
+	Phase             api.Phase
+	Succeeded, Failed int
+}
+
+func (d *demo) status(job string) (s status) {
+	harness.Must(d.t, json.Unmarshal([]byte(d.cluster.Dray("status", job, "-o", "json").Run(d.t)), &s))
+	return s
+}
+
+func (d *demo) await(job string, reached func(status) bool) {
+	harness.Await(d.t, "the job "+job, func() error {
+		s := d.status(job)
+		return harness.Unless(reached(s), "it stands at %+v", s)
+	})
+}
+
+func (d *demo) step(format string, args ...any) { fmt.Printf("\n== "+format+"\n", args...) }
+
+func (d *demo) show(c harness.Command) {
+	fmt.Printf("\n$ %s %s\n%s", filepath.Base(c.Path), strings.Join(c.Args, " "), c.Run(d.t))
+}

@@ -1,0 +1,180 @@
+package harness
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/pki"
+)
+
+// Cluster is etcd and a kube-apiserver with Drayage's CRDs and RBAC. It has no
+// controllers, and so no garbage collector.
+type Cluster struct {
+	// Kubeconfig and Client have an administrator's rights.
+	Kubeconfig string
+	Client     client.WithWatch
+	APIServer  *Process
+
+	dir, address string
+	// serviceKubeconfig has only the rights that build/rbac.yaml gives.
+	serviceKubeconfig string
+}
+
+// NewCluster starts a cluster.
+func NewCluster(t T) *Cluster {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		t.Fatalf("containerd needs root: run this with sudo")
+	}
+	runtimelog.SetLogger(logr.Discard())
+	c := &Cluster{dir: TempDir(t), address: FreeAddress(t)}
+	etcd, peer := "http://"+FreeAddress(t), "http://"+FreeAddress(t)
+	NewProcess(t, c.path("etcd.log"), "etcd", "--data-dir", c.path("etcd"),
+		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
+		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer).Start()
+
+	admin := rand.Text()
+	Must(t, os.WriteFile(c.path("tokens.csv"), []byte(admin+",admin,admin,system:masters\n"), 0o600))
+	c.writeServiceAccountKey(t)
+	host, port, err := net.SplitHostPort(c.address)
+	Must(t, err)
+	c.APIServer = NewProcess(t, c.path("kube-apiserver.log"), "kube-apiserver", "--etcd-servers", etcd,
+		"--bind-address", host, "--advertise-address", host, "--secure-port", port, "--cert-dir", c.path("certs"),
+		"--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "10.96.0.0/24",
+		"--token-auth-file", c.path("tokens.csv"), "--authorization-mode", "RBAC",
+		"--enable-admission-plugins", "OwnerReferencesPermissionEnforcement",
+		"--service-account-issuer", "https://"+c.address,
+		"--service-account-key-file", c.path("sa.pub"), "--service-account-signing-key-file", c.path("sa.key"))
+	c.Kubeconfig = c.writeKubeconfig(t, "admin.kubeconfig", admin)
+	config := c.StartAPIServer(t)
+	c.Client, err = client.NewWithWatch(config, client.Options{Scheme: cluster.Scheme()})
+	Must(t, err)
+
+	c.Kubectl("apply", "--server-side", "-f", Repo("build", "crds"), "-f", Repo("build", "rbac.yaml")).Run(t)
+	c.Kubectl("wait", "--for=condition=Established", "-f", Repo("build", "crds")).Run(t)
+	token := c.Kubectl("create", "token", "-n", cluster.DefaultNamespace, "cloudcore", "--duration=720h").Run(t)
+	c.serviceKubeconfig = c.writeKubeconfig(t, "cloudcore.kubeconfig", strings.TrimSpace(token))
+	return c
+}
+
+// StartAPIServer starts the API server and waits until it is ready.
+func (c *Cluster) StartAPIServer(t T) (config *rest.Config) {
+	c.APIServer.Start()
+	c.APIServer.AwaitUp(func() (err error) {
+		if config, _, err = cluster.Config(c.Kubeconfig, ""); err != nil {
+			return err
+		}
+		web, err := rest.HTTPClientFor(config)
+		if err != nil {
+			return err
+		}
+		return Get(t, web, config.Host+"/readyz")
+	})
+	return config
+}
+
+// Get complains unless the URL answers 200.
+func Get(t T, web *http.Client, url string) error {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+	Must(t, err)
+	response, err := web.Do(request)
+	if err != nil {
+		return err
+	}
+	return errors.Join(response.Body.Close(), Unless(response.StatusCode == http.StatusOK, "%s: %s", url, response.Status))
+}
+
+func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
+
+func (c *Cluster) writeServiceAccountKey(t T) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	Must(t, err)
+	private, privateErr := pki.EncodeKey(key)
+	public, publicErr := x509.MarshalPKIXPublicKey(key.Public())
+	Must(t, errors.Join(privateErr, publicErr, os.WriteFile(c.path("sa.key"), private, 0o600),
+		os.WriteFile(c.path("sa.pub"), pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}), 0o600)))
+}
+
+func (c *Cluster) writeKubeconfig(t T, name, token string) string {
+	Must(t, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"local": {Server: "https://" + c.address, CertificateAuthority: c.path("certs/apiserver.crt")}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"local": {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{"local": {Cluster: "local", AuthInfo: "local"}},
+		CurrentContext: "local",
+	}, c.path(name)))
+	return c.path(name)
+}
+
+// Kubectl is kubectl as the administrator.
+func (c *Cluster) Kubectl(args ...string) Command {
+	return Command{Path: "kubectl", Args: args, Env: []string{"KUBECONFIG=" + c.Kubeconfig, "KUBECACHEDIR=" + c.path("kubectl")}}
+}
+
+// Apply is kubectl apply of a manifest.
+func (c *Cluster) Apply(format string, args ...any) Command {
+	apply := c.Kubectl("apply", "-f", "-")
+	apply.Stdin = fmt.Sprintf(format, args...)
+	return apply
+}
+
+// Dray is dray as the administrator.
+func (c *Cluster) Dray(args ...string) Command {
+	return Command{Path: Binary("dray"), Args: args, Env: []string{"KUBECONFIG=" + c.Kubeconfig}}
+}
+
+// Token makes a join token.
+func (c *Cluster) Token(t T, flags ...string) string {
+	t.Helper()
+	return strings.TrimSpace(c.Dray(append([]string{"gettoken"}, flags...)...).Run(t))
+}
+
+// Cloudcore is one replica.
+type Cloudcore struct {
+	*Process
+	Cluster *Cluster
+	// Address is the hub's, and Probes that of the health endpoints.
+	Address, Probes string
+}
+
+// NewCloudcore starts a replica under the shipped RBAC. A request that those
+// rules forbid fails t.
+func (c *Cluster) NewCloudcore(t T, flags ...string) *Cloudcore {
+	t.Helper()
+	cc := &Cloudcore{Cluster: c, Address: FreeAddress(t), Probes: FreeAddress(t)}
+	cc.Process = NewProcess(t, filepath.Join(TempDir(t), "cloudcore.log"), Binary("cloudcore"),
+		append([]string{"--kubeconfig", c.serviceKubeconfig, "--listen", cc.Address, "--metrics-listen", cc.Probes}, flags...)...)
+	t.Cleanup(func() {
+		for line := range strings.Lines(cc.Log()) {
+			if strings.Contains(line, "is forbidden") || strings.Contains(line, "panic") {
+				t.Fatalf("cloudcore logged: %s", line)
+			}
+		}
+	})
+	cc.Start()
+	return cc
+}
+
+// Start starts the replica and waits until it is ready.
+func (cc *Cloudcore) Start() {
+	cc.t.Helper()
+	cc.Process.Start()
+	cc.AwaitUp(func() error { return Get(cc.t, http.DefaultClient, "http://"+cc.Probes+"/readyz") })
+}

@@ -1,0 +1,198 @@
+package harness
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+)
+
+const linkChunk = 32 << 10
+
+// Link is a TCP relay that stands for a node's line, and can fail as one does.
+type Link struct {
+	// Address is the near end.
+	Address string
+
+	up, down, open atomic.Int64
+	speed          *rate.Limiter
+
+	mu      sync.Mutex
+	target  string
+	cut     bool
+	pairs   map[*pair]bool
+	resetAt int64 // Downstream count at which to reset next; 0 for never.
+	every   int64 // Distance to the reset after that; 0 to stay cut.
+}
+
+// pair is one relayed connection.
+type pair struct {
+	near, far *net.TCPConn
+	// stranded keeps the far end open after the near end has gone.
+	stranded atomic.Bool
+}
+
+// NewLink relays to target.
+func NewLink(t T, target string) *Link {
+	listener := Listen(t)
+	l := &Link{Address: listener.Addr().String(), target: target, pairs: map[*pair]bool{}, speed: rate.NewLimiter(rate.Inf, 4*linkChunk)}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
+	var relays sync.WaitGroup
+	relays.Go(func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			relays.Go(func() { l.relay(ctx, near.(*net.TCPConn)) })
+		}
+	})
+	t.Cleanup(func() {
+		cancel()
+		Must(t, listener.Close())
+		l.Cut()
+		relays.Wait()
+	})
+	return l
+}
+
+// Cut resets every connection and refuses new ones.
+func (l *Link) Cut() { l.change(func() { l.cut = true; l.resetAll() }) }
+
+// Restore lets new connections through.
+func (l *Link) Restore() { l.change(func() { l.cut = false }) }
+
+// Retarget sends new connections elsewhere, as a balancer would.
+func (l *Link) Retarget(target string) { l.change(func() { l.target = target }) }
+
+// Strand drops the near end of each connection and tells the far end nothing,
+// as a NAT that forgets does. The returned function closes the far ends.
+func (l *Link) Strand() (release func()) {
+	var stranded []*pair
+	l.change(func() {
+		for p := range l.pairs {
+			p.stranded.Store(true)
+			reset(p.near)
+			stranded = append(stranded, p)
+		}
+	})
+	return func() {
+		for _, p := range stranded {
+			reset(p.far)
+		}
+	}
+}
+
+// ResetEvery resets all connections each time n more bytes have come down.
+func (l *Link) ResetEvery(n int64) { l.change(func() { l.resetAt, l.every = l.Down()+n, n }) }
+
+// CutAfter cuts the link once n more bytes have come down.
+func (l *Link) CutAfter(n int64) { l.change(func() { l.resetAt, l.every = l.Down()+n, 0 }) }
+
+// Limit caps the downstream speed of all connections together; 0 lifts the cap.
+func (l *Link) Limit(bytesPerSecond int) {
+	if bytesPerSecond == 0 {
+		l.speed.SetLimit(rate.Inf)
+		return
+	}
+	l.speed.SetLimit(rate.Limit(bytesPerSecond))
+}
+
+// Up is the TCP payload that has gone from the node.
+func (l *Link) Up() int64 { return l.up.Load() }
+
+// Down is the TCP payload that has come to the node.
+func (l *Link) Down() int64 { return l.down.Load() }
+
+// Open is the number of connections whose far end is open.
+func (l *Link) Open() int64 { return l.open.Load() }
+
+// IsCut reports whether the link is down.
+func (l *Link) IsCut() (cut bool) {
+	l.change(func() { cut = l.cut })
+	return cut
+}
+
+func (l *Link) change(do func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	do()
+}
+
+func (l *Link) resetAll() {
+	for p := range l.pairs {
+		reset(p.near)
+		reset(p.far)
+	}
+}
+
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0) // It may be closed already.
+	_ = conn.Close()
+}
+
+func (l *Link) relay(ctx context.Context, near *net.TCPConn) {
+	var target string
+	l.change(func() { target = l.target })
+	if l.IsCut() {
+		reset(near)
+		return
+	}
+	far, err := new(net.Dialer).DialContext(ctx, "tcp", target)
+	if err != nil {
+		reset(near)
+		return
+	}
+	p := &pair{near: near, far: far.(*net.TCPConn)}
+	// A real line holds little. Loopback would hold megabytes, and count them as sent.
+	_, _ = p.near.SetWriteBuffer(2*linkChunk), p.far.SetReadBuffer(2*linkChunk)
+	l.open.Add(1)
+	defer l.open.Add(-1)
+	l.change(func() {
+		if l.pairs[p] = true; l.cut {
+			l.resetAll()
+		}
+	})
+	defer l.change(func() { delete(l.pairs, p) })
+
+	var upstream sync.WaitGroup
+	upstream.Go(func() {
+		pump(p.near, func(chunk []byte) error {
+			n, err := p.far.Write(chunk)
+			l.up.Add(int64(n))
+			return err
+		})
+		if !p.stranded.Load() {
+			_ = p.far.Close()
+		}
+	})
+	pump(p.far, func(chunk []byte) error { return l.carryDown(ctx, p, chunk) })
+	_, _ = p.near.Close(), p.far.Close()
+	upstream.Wait()
+}
+
+func (l *Link) carryDown(ctx context.Context, p *pair, chunk []byte) error {
+	if err := l.speed.WaitN(ctx, len(chunk)); err != nil || p.stranded.Load() {
+		return err
+	}
+	n, err := p.near.Write(chunk)
+	total := l.down.Add(int64(n))
+	l.change(func() {
+		if l.resetAt == 0 || total < l.resetAt {
+			return
+		}
+		l.resetAll()
+		if l.resetAt = total + l.every; l.every == 0 {
+			l.resetAt, l.cut = 0, true
+		}
+	})
+	return err
+}
+
+func pump(from net.Conn, to func([]byte) error) {
+	buffer := make([]byte, linkChunk)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil || to(buffer[:n]) != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package harness
+
+import (
+	"path/filepath"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// Node is a device: an edgecore, its containerd, and its links to the hub and
+// to the registry.
+type Node struct {
+	*Process
+	Name, Root            string
+	Runtime               *Runtime
+	HubLink, RegistryLink *Link
+
+	cluster *Cluster
+}
+
+// NodeOptions vary a node.
+type NodeOptions struct {
+	Name string
+	// Labels are as join takes them.
+	Labels string
+	// Registry is the address to which the node sends requests for RegistryName.
+	Registry string
+	Runtime  RuntimeOptions
+}
+
+// NewNode joins a device and waits until it is connected.
+func (cc *Cloudcore) NewNode(t T, o NodeOptions) *Node {
+	t.Helper()
+	dir := TempDir(t)
+	n := &Node{
+		Name: o.Name, Root: filepath.Join(dir, "root"), Runtime: NewRuntime(t, o.Runtime),
+		HubLink: NewLink(t, cc.Address), RegistryLink: NewLink(t, o.Registry), cluster: cc.Cluster,
+	}
+	n.Runtime.SetHosts(RegistryName, "server = %q", "http://"+n.RegistryLink.Address)
+	Command{Path: Binary("edgecore"), Args: []string{
+		"join", "--cloudcore-ipport", n.HubLink.Address, "--token", cc.Cluster.Token(t), "--edgenode-name", o.Name,
+		"--remote-runtime-endpoint", n.Runtime.Endpoint, "--labels", o.Labels, "--root", n.Root, "--no-service",
+	}}.Run(t)
+
+	n.Process = NewProcess(t, filepath.Join(dir, "edgecore.log"), Binary("edgecore"), "--root", n.Root, "--log-level", "debug")
+	if o.Runtime.DiskBytes == 0 {
+		// How full this machine's disk happens to be must decide nothing.
+		n.Args = append(n.Args, "--disk-max-used-percent", "100")
+	}
+	n.Start()
+	n.AwaitConnected(true)
+	return n
+}
+
+// Object reads the node's EdgeNode.
+func (n *Node) Object() *api.EdgeNode {
+	n.t.Helper()
+	node := &api.EdgeNode{}
+	Must(n.t, n.cluster.Client.Get(n.t.Context(), client.ObjectKey{Name: n.Name}, node))
+	return node
+}
+
+// AwaitConnected waits until the cluster sees the node come or go.
+func (n *Node) AwaitConnected(want bool) {
+	n.t.Helper()
+	Await(n.t, n.Name+"'s Connected condition", func() error {
+		conditions := n.Object().Status.Conditions
+		return Unless(meta.IsStatusConditionTrue(conditions, api.ConditionConnected) == want, "want %t, have %v", want, conditions)
+	})
+}
+
+// Unplug cuts both of the node's links.
+func (n *Node) Unplug() {
+	n.t.Helper()
+	n.HubLink.Cut()
+	n.RegistryLink.Cut()
+	n.AwaitConnected(false)
+}
+
+// Plug restores both.
+func (n *Node) Plug() {
+	n.RegistryLink.Restore()
+	n.HubLink.Restore()
+}

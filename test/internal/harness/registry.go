@@ -1,0 +1,136 @@
+package harness
+
+import (
+	"context"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/google/go-containerregistry/pkg/registry"
+)
+
+// RegistryName is the registry in the names of the sample images. Each node's
+// hosts.toml sends it to a local Registry.
+const RegistryName = "registry.example.com"
+
+// Registry is go-containerregistry's registry, with a count of what it serves
+// and a place to put faults in front of it.
+type Registry struct {
+	// Address serves pulls, over plain HTTP.
+	Address string
+
+	t          T
+	backend    http.Handler
+	pushServer *httptest.Server
+
+	mu       sync.Mutex
+	handler  http.Handler
+	requests []*Request
+}
+
+// Request is one that the registry has received.
+type Request struct {
+	Method, Path string
+	Header       http.Header
+	// Sent counts the body of the answer.
+	Sent atomic.Int64
+	// Ended is set once the answer is complete or the caller has hung up.
+	Ended atomic.Bool
+}
+
+// Middleware stands in front of a registry.
+type Middleware func(w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// NewRegistry starts an empty registry.
+func NewRegistry(t T) *Registry {
+	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)), registry.WithBlobHandler(registry.NewDiskBlobHandler(TempDir(t))))
+	r := &Registry{t: t, backend: backend, handler: backend, pushServer: httptest.NewServer(backend)}
+	t.Cleanup(r.pushServer.Close)
+	r.Address = Serve(t, r).Listener.Addr().String()
+	return r
+}
+
+// Serve runs a plain HTTP server until t ends.
+func Serve(t T, handler http.Handler) *httptest.Server {
+	server := newServer(t, handler)
+	server.Start()
+	return server
+}
+
+func newServer(t T, handler http.Handler) *httptest.Server {
+	server := &httptest.Server{Listener: Listen(t), Config: &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: Patience,
+		ErrorLog:          log.New(io.Discard, "", 0),
+		// Bytes that only sit in a large socket buffer would count as sent.
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			if tcp, ok := conn.(*net.TCPConn); ok {
+				_ = tcp.SetWriteBuffer(2 * linkChunk)
+			}
+			return ctx
+		},
+	}}
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return server
+}
+
+// Use puts a middleware in front of those so far.
+func (r *Registry) Use(m Middleware) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next := r.handler
+	r.handler = http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { m(w, req, next) })
+}
+
+func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	request := &Request{Method: req.Method, Path: req.URL.Path, Header: req.Header.Clone()}
+	defer request.Ended.Store(true)
+	r.mu.Lock()
+	r.requests = append(r.requests, request)
+	handler := r.handler
+	r.mu.Unlock()
+	handler.ServeHTTP(Tap(w, func(p []byte) (int, error) {
+		n, err := w.Write(p)
+		request.Sent.Add(int64(n))
+		return n, err
+	}), req)
+}
+
+// Requests returns those whose path has the given text in it.
+func (r *Registry) Requests(pathPart string) []*Request {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(r.requests), func(request *Request) bool { return !strings.Contains(request.Path, pathPart) })
+}
+
+// LayerBytes is how much of the image's layers the registry has sent.
+func (r *Registry) LayerBytes(image Image) (sent int64) {
+	for _, layer := range image.Layers {
+		for _, request := range r.Requests(layer) {
+			sent += request.Sent.Load()
+		}
+	}
+	return sent
+}
+
+// Tap sends the body of an answer through write.
+func Tap(w http.ResponseWriter, write func([]byte) (int, error)) http.ResponseWriter {
+	return tap{w, write}
+}
+
+type tap struct {
+	http.ResponseWriter
+	write func([]byte) (int, error)
+}
+
+func (t tap) Write(p []byte) (int, error) { return t.write(p) }
+func (t tap) Unwrap() http.ResponseWriter { return t.ResponseWriter }

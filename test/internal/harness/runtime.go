@@ -1,0 +1,119 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Version 2 of the configuration is the one that containerd 1.6 and 2 both read.
+const containerdConfig = `version = 2
+imports = []
+root = "%[1]s/root"
+state = "%[1]s/state"
+disabled_plugins = ["io.containerd.nri.v1.nri", "io.containerd.internal.v1.opt"]
+[grpc]
+address = "%[1]s/containerd.sock"
+[plugins."io.containerd.grpc.v1.cri"]
+enable_cdi = false
+[plugins."io.containerd.grpc.v1.cri".cni]
+conf_dir = "%[1]s/cni"
+[plugins."io.containerd.grpc.v1.cri".containerd]
+discard_unpacked_layers = %[2]t
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "%[1]s/hosts"
+`
+
+// Runtime is a containerd with its own root, state and socket.
+type Runtime struct {
+	*Process
+	Dir      string
+	Endpoint string
+}
+
+// RuntimeOptions vary a containerd. The zero value is the usual one.
+type RuntimeOptions struct {
+	// DiskBytes, if set, puts the root on a filesystem of its own of that size.
+	DiskBytes             int64
+	DiscardUnpackedLayers bool
+}
+
+// NewRuntime starts a containerd.
+func NewRuntime(t T, o RuntimeOptions) *Runtime {
+	t.Helper()
+	dir := TempDir(t)
+	if o.DiskBytes > 0 {
+		mountDisk(t, filepath.Join(dir, "root"), o.DiskBytes)
+	}
+	config := filepath.Join(dir, "config.toml")
+	Must(t, os.WriteFile(config, fmt.Appendf(nil, containerdConfig, dir, o.DiscardUnpackedLayers), 0o600))
+	r := &Runtime{
+		Process:  NewProcess(t, filepath.Join(dir, "containerd.log"), "containerd", "--config", config),
+		Dir:      dir,
+		Endpoint: "unix://" + filepath.Join(dir, "containerd.sock"),
+	}
+	r.Start()
+	return r
+}
+
+// Start starts containerd and waits until it serves CRI.
+func (r *Runtime) Start() {
+	r.t.Helper()
+	r.Process.Start()
+	r.AwaitUp(func() error {
+		return r.CRI(func(images runtimeapi.ImageServiceClient) error {
+			_, err := images.ImageFsInfo(r.t.Context(), &runtimeapi.ImageFsInfoRequest{})
+			return err
+		})
+	})
+}
+
+// CRI makes calls on a connection of their own, apart from the code under test.
+func (r *Runtime) CRI(call func(runtimeapi.ImageServiceClient) error) error {
+	conn, err := grpc.NewClient(r.Endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	defer func() { Must(r.t, conn.Close()) }()
+	return call(runtimeapi.NewImageServiceClient(conn))
+}
+
+// SetHosts writes the hosts.toml of a registry.
+func (r *Runtime) SetHosts(registry, format string, args ...any) {
+	dir := filepath.Join(r.Dir, "hosts", registry)
+	Must(r.t, os.MkdirAll(dir, 0o700))
+	Must(r.t, os.WriteFile(filepath.Join(dir, "hosts.toml"), fmt.Appendf(nil, format+"\n", args...), 0o600))
+}
+
+// Images lists what the runtime holds.
+func (r *Runtime) Images() (all []*runtimeapi.Image) {
+	r.t.Helper()
+	Must(r.t, r.CRI(func(images runtimeapi.ImageServiceClient) error {
+		list, err := images.ListImages(r.t.Context(), &runtimeapi.ListImagesRequest{})
+		all = list.GetImages()
+		return err
+	}))
+	return all
+}
+
+// Has reports whether the runtime holds this very image under its name.
+func (r *Runtime) Has(image Image) bool {
+	r.t.Helper()
+	return slices.ContainsFunc(r.Images(), func(held *runtimeapi.Image) bool {
+		return held.GetId() == image.ID && slices.Contains(slices.Concat(held.GetRepoTags(), held.GetRepoDigests()), image.Ref)
+	})
+}
+
+// Remove takes an image away, as the kubelet's collector would.
+func (r *Runtime) Remove(image Image) {
+	r.t.Helper()
+	Must(r.t, r.CRI(func(images runtimeapi.ImageServiceClient) error {
+		_, err := images.RemoveImage(r.t.Context(), &runtimeapi.RemoveImageRequest{Image: &runtimeapi.ImageSpec{Image: image.Ref}})
+		return err
+	}))
+}
