@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	tokenType    corev1.SecretType = "drayage.dev/join-token"
+	tokenType    corev1.SecretType = "drayage.dev/join-token" //nolint:gosec // A type, not a credential.
 	tokenHashKey                   = "sha256"
 	tokenTTLKey                    = "ttl"
 )

@@ -71,10 +71,10 @@ func (a *admission) follow(m *api.Member) {
 // fill gives the free slots to nodes with work half done, then first-come.
 func (a *admission) fill(queue []*api.Member, free int) {
 	slices.SortStableFunc(queue, func(x, y *api.Member) int {
-		switch {
-		case x.Admission == y.Admission:
+		switch x.Admission {
+		case y.Admission:
 			return latest(a.in.Nodes[x.Name].Since, a.start).Compare(latest(a.in.Nodes[y.Name].Since, a.start))
-		case x.Admission == api.Suspended:
+		case api.Suspended:
 			return -1
 		}
 		return 1

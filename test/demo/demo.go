@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/distribution/reference"
 
@@ -83,7 +84,8 @@ func (d *demo) deliverOwn(image string) {
 	d.cluster.Apply(`{apiVersion: apps.kruise.io/v1alpha1, kind: ImagePullJob, metadata: {name: yours},
   spec: {image: %q, parallelism: 3, pullPolicy: {backoffLimit: 1, timeoutSeconds: 3600}}}`, image).Run(d.t)
 	// A large image may take longer than the harness would wait.
-	for !d.status("yours").Phase.Ended() && wake.Sleep(d.t.Context(), harness.Patience/200) {
+	for !d.status("yours").Phase.Ended() {
+		wake.Sleep(d.t.Context(), time.Second/2)
 	}
 	d.show(d.cluster.Dray("status", "yours"))
 	if d.status("yours").Phase != api.PhaseSucceeded {

@@ -73,8 +73,9 @@ func (b *taskBuilder) build(ctx context.Context, slice *api.ImageDeliverySlice, 
 		key := client.ObjectKey{Namespace: cmp.Or(secret.Namespace, slice.Namespace), Name: secret.Name}
 		if _, done := read[key]; !done {
 			logins, err := pullsecret.Read(ctx, b.cluster.Live, key)
-			if _, unusable := errors.AsType[*pullsecret.UnusableError](err); err != nil && !unusable {
-				return nil, err
+			unusable, ok := errors.AsType[*pullsecret.UnusableError](err)
+			if err != nil && (!ok || (unusable.Forbidden && b.cached(taskKey(slice)) != nil)) {
+				return nil, err // Nodes keep the logins that they have.
 			}
 			read[key] = logins
 		}

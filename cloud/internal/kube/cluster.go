@@ -138,7 +138,8 @@ func Watch[T client.Object](ctx context.Context, c *Cluster, kind T, changed fun
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = informer.RemoveEventHandler(registration) })
-	for !registration.HasSynced() && wake.Sleep(ctx, 10*time.Millisecond) {
+	for !registration.HasSynced() && ctx.Err() == nil {
+		wake.Sleep(ctx, 10*time.Millisecond)
 	}
 	return ctx.Err()
 }

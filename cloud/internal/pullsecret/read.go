@@ -14,6 +14,8 @@ import (
 type UnusableError struct {
 	Secret client.ObjectKey
 	Cause  string
+	// Forbidden may pass: an API server that is starting forbids everything.
+	Forbidden bool
 }
 
 func (e *UnusableError) Error() string {
@@ -23,20 +25,20 @@ func (e *UnusableError) Error() string {
 // Read fetches one Secret by name. cloudcore neither lists nor watches them.
 func Read(ctx context.Context, live client.Reader, key client.ObjectKey) (Keyring, error) {
 	if len(validation.IsDNS1123Subdomain(key.Name))+len(validation.IsDNS1123Label(key.Namespace)) > 0 {
-		return nil, &UnusableError{key, "that is not a valid name"}
+		return nil, &UnusableError{Secret: key, Cause: "that is not a valid name"}
 	}
 	var secret corev1.Secret
 	switch err := live.Get(ctx, key, &secret); {
 	case apierrors.IsNotFound(err):
-		return nil, &UnusableError{key, "it does not exist"}
+		return nil, &UnusableError{Secret: key, Cause: "it does not exist"}
 	case apierrors.IsForbidden(err):
-		return nil, &UnusableError{key, "cloudcore's role may not read it"}
+		return nil, &UnusableError{Secret: key, Cause: "cloudcore's role may not read it", Forbidden: true}
 	case err != nil:
 		return nil, fmt.Errorf("reading the Secret %s: %w", key, err)
 	}
 	keyring, err := Parse(secret.Data)
 	if err != nil {
-		return nil, &UnusableError{key, err.Error()}
+		return nil, &UnusableError{Secret: key, Cause: err.Error()}
 	}
 	return keyring, nil
 }

@@ -20,7 +20,7 @@ var pullFaults = []struct {
 		reason.Unauthorized, "check the image's name, and that the job's pull secret has a valid login for this registry",
 	},
 	{
-		regexp.MustCompile(`(?i)dial tcp|no such host|connection refused|connection reset|broken pipe|i/o timeout|network is unreachable|no route to host|handshake timeout|timeout awaiting|timed out|deadline exceeded|context canceled|\bEOF\b|http2: |stream error`),
+		regexp.MustCompile(`(?i)dial tcp|no such host|connection refused|connection reset|broken pipe|i/o timeout|network is unreachable|no route to host|handshake timeout|timeout awaiting|timed out|deadline exceeded|context canceled|(?-i:\bEOF\b)|http2: |stream error`),
 		reason.RegistryUnreachable, "check the node's link, DNS and proxy, and that the registry is up",
 	},
 	{

@@ -45,7 +45,8 @@ type Link struct {
 
 // Run connects, and connects again, until ctx is done.
 func (l *Link) Run(ctx context.Context) error {
-	for l.Info() == nil && l.Changed.Wait(ctx, time.Second) {
+	for l.Info() == nil && ctx.Err() == nil {
+		l.Changed.Wait(ctx, time.Second)
 	}
 	var logged string
 	backoff := firstRedial

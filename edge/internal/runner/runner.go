@@ -95,7 +95,8 @@ func New(config Config) (*Runner, error) {
 func (r *Runner) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	for r.wake.Wait(ctx, r.supervise(ctx, &workers)) {
+	for ctx.Err() == nil {
+		r.wake.Wait(ctx, r.supervise(ctx, &workers))
 	}
 	return nil
 }

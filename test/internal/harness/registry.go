@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -26,7 +27,6 @@ type Registry struct {
 	Address string
 
 	t          T
-	backend    http.Handler
 	pushServer *httptest.Server
 
 	mu       sync.Mutex
@@ -49,9 +49,18 @@ type Middleware func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 // NewRegistry starts an empty registry.
 func NewRegistry(t T) *Registry {
-	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)), registry.WithBlobHandler(registry.NewDiskBlobHandler(TempDir(t))))
-	r := &Registry{t: t, backend: backend, handler: backend, pushServer: httptest.NewServer(backend)}
+	blobs := TempDir(t)
+	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)), registry.WithBlobHandler(registry.NewDiskBlobHandler(blobs)))
+	r := &Registry{t: t, handler: backend, pushServer: httptest.NewServer(backend)}
 	t.Cleanup(r.pushServer.Close)
+	// That registry refuses an open-ended Range, which is how every resume asks.
+	r.Use(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		if _, hex, isBlob := strings.Cut(req.URL.Path, "/blobs/sha256:"); isBlob && req.Method == http.MethodGet {
+			http.ServeFile(w, req, filepath.Join(blobs, "sha256", filepath.Base(hex)))
+			return
+		}
+		next.ServeHTTP(w, req)
+	})
 	r.Address = Serve(t, r).Listener.Addr().String()
 	return r
 }

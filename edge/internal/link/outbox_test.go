@@ -1,0 +1,38 @@
+package link
+
+import (
+	"testing"
+	"time"
+
+	"drayage.dev/drayage/pkg/messages"
+)
+
+func TestOutboxThrottlesProgressAndResendsUntilAcknowledged(t *testing.T) {
+	const running, done = messages.Phase_PHASE_RUNNING, messages.Phase_PHASE_SUCCEEDED
+	var o outbox
+	now := time.Unix(0, 0)
+	for i, step := range []struct {
+		after    time.Duration
+		revision int64
+		phase    messages.Phase
+		ack      int64
+		sent     bool
+		next     time.Duration
+	}{
+		{0, 1, running, 0, false, firstProgressDelay},
+		{firstProgressDelay, 1, running, 0, true, resendInterval},
+		{0, 2, running, 1, false, progressInterval},
+		{progressInterval, 3, running, 0, true, resendInterval},
+		{0, 4, done, 0, true, resendInterval},
+		{resendInterval, 4, done, 3, true, resendInterval},
+		{resendInterval, 4, done, 4, false, time.Hour},
+	} {
+		now = now.Add(step.after)
+		o.acknowledged(&messages.Ack{TaskId: "t", Revision: step.ack})
+		report := &messages.Report{TaskId: "t", Revision: step.revision, Images: []*messages.ImageReport{{Phase: step.phase}}}
+		sent, next := o.take([]*messages.Report{report}, now, now.Add(time.Hour))
+		if (len(sent) == 1) != step.sent || next.Sub(now) != step.next {
+			t.Errorf("step %d sends %v and looks again in %s", i, sent, next.Sub(now))
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// fakeNode is a fake of all that a Runner touches. Tests run it on virtual time.
+type fakeNode struct {
+	*Runner
+	stop func()
+
+	mu        sync.Mutex
+	records   []Record
+	storeErr  error
+	images    map[string]bool
+	pulls     []string
+	pullTime  time.Duration
+	pullErr   func(reference string, login *messages.Credential) error
+	diskErr   error
+	connected time.Time // Zero while the hub is known to be away.
+	silent    time.Time // Since when an open link has carried nothing; zero if it does.
+}
+
+func newFakeNode(t *testing.T) *fakeNode {
+	n := &fakeNode{images: map[string]bool{}, pullTime: 5 * time.Second, connected: time.Now()}
+	n.start(t)
+	t.Cleanup(func() { n.stop() })
+	return n
+}
+
+func (n *fakeNode) start(t *testing.T) {
+	var err error
+	n.Runner, err = New(Config{Store: fakeStore{n}, Runtime: n, Disk: n, Hub: n, Changed: wake.New(), Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { _ = n.Run(ctx) })
+	n.stop = func() { cancel(); running.Wait() }
+}
+
+func (n *fakeNode) set(change func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	change()
+}
+
+// after lets virtual time pass, and returns the report on the first task.
+func (n *fakeNode) after(d time.Duration) *messages.Report {
+	<-time.After(d)
+	synctest.Wait()
+	if reports := n.Reports(); len(reports) > 0 {
+		return reports[0]
+	}
+	return nil
+}
+
+func (n *fakeNode) Lookup(_ context.Context, reference string) (_ string, present bool, _ error) {
+	n.set(func() { present = n.images[reference] })
+	return "", present, nil
+}
+
+func (n *fakeNode) Pull(ctx context.Context, reference string, login *messages.Credential) (err error) {
+	var takes time.Duration
+	n.set(func() {
+		n.pulls, takes = append(n.pulls, reference), n.pullTime
+		if n.pullErr != nil {
+			err = n.pullErr(reference, login)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if !wake.Sleep(ctx, takes) {
+		return ctx.Err()
+	}
+	n.set(func() { n.images[reference] = true })
+	return nil
+}
+
+func (n *fakeNode) Check(context.Context) (err error) {
+	n.set(func() { err = n.diskErr })
+	return err
+}
+
+func (n *fakeNode) Contact() (since, heard time.Time) {
+	n.set(func() { since, heard = n.connected, n.silent })
+	if heard.IsZero() && !since.IsZero() {
+		heard = time.Now()
+	}
+	return since, heard
+}
+
+func (n *fakeNode) Probe(context.Context) (answers bool) {
+	n.set(func() { answers = !n.connected.IsZero() && n.silent.IsZero() })
+	return answers
+}
+
+func failWith(reason string) func(string, *messages.Credential) error {
+	return func(string, *messages.Credential) error { return fault.New(reason, "as the test asks") }
+}
+
+type fakeStore struct{ *fakeNode }
+
+var errDiskFull = errors.New("database or disk is full")
+
+func (s fakeStore) Load() (records []Record, _ error) {
+	s.set(func() { records = slices.Clone(s.records) })
+	return records, nil
+}
+
+func (s fakeStore) Write(put []Record, drop []string) (err error) {
+	s.set(func() {
+		if err = s.storeErr; err != nil {
+			return
+		}
+		for _, r := range put {
+			drop = append(slices.Clone(drop), r.Task.GetId())
+		}
+		s.records = append(slices.DeleteFunc(s.records, func(r Record) bool { return slices.Contains(drop, r.Task.GetId()) }), put...)
+	})
+	return err
+}
+
+func (fakeStore) Scrub() error { return nil }

@@ -1,0 +1,93 @@
+package store
+
+import (
+	"bytes"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"drayage.dev/drayage/edge/internal/runner"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func mustOpen(t *testing.T, path string) *Store {
+	t.Helper()
+	s, err := Open(t.Context(), path, slog.New(slog.DiscardHandler))
+	must(t, err)
+	t.Cleanup(func() { must(t, s.Close()) })
+	return s
+}
+
+func record(id string) runner.Record {
+	return runner.Record{
+		Task:   &messages.Task{Id: id, Images: []*messages.TaskImage{{Reference: "till"}}},
+		Report: &messages.Report{TaskId: id, Revision: 3, Images: []*messages.ImageReport{{Phase: messages.Phase_PHASE_RUNNING}}},
+		Effort: runner.Effort{Worked: time.Minute, AttemptWorked: time.Second, Failures: 2},
+	}
+}
+
+func TestRecordsComeBackInOrderOfArrival(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "odd name?#%41.db")
+	s := mustOpen(t, path)
+	must(t, s.Write([]runner.Record{record("z"), record("gone"), record("a")}, nil))
+	changed := record("z")
+	changed.Failures = 7
+	must(t, s.Write([]runner.Record{changed}, []string{"gone"}))
+	if _, err := os.Stat(path + "-wal"); err != nil {
+		t.Errorf("no write-ahead log: %v", err)
+	}
+	must(t, s.Close())
+
+	have, err := mustOpen(t, path).Load()
+	must(t, err)
+	for i, want := range []runner.Record{changed, record("a")} {
+		if len(have) != 2 || have[i].Effort != want.Effort || !proto.Equal(have[i].Task, want.Task) || !proto.Equal(have[i].Report, want.Report) {
+			t.Fatalf("have %v", have)
+		}
+	}
+}
+
+func TestNewerDatabaseIsRefusedAndUntouched(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "edgecore.db")
+	s := mustOpen(t, path)
+	_, err := s.db.ExecContext(t.Context(), "PRAGMA user_version = 999")
+	must(t, err)
+	must(t, s.Close())
+	before, err := os.ReadFile(path)
+	must(t, err)
+
+	_, err = Open(t.Context(), path, slog.New(slog.DiscardHandler))
+	if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), "install the newer edgecore") || !bytes.Equal(before, after) {
+		t.Errorf("error %v; the file is unchanged: %t", err, bytes.Equal(before, after))
+	}
+}
+
+func TestDamagedDatabaseIsSetAside(t *testing.T) {
+	for name, offset := range map[string]int{"header": 0, "table": 4096} {
+		path := filepath.Join(t.TempDir(), "edgecore.db")
+		s := mustOpen(t, path)
+		must(t, s.Write([]runner.Record{record("a")}, nil))
+		must(t, s.Close())
+		data, err := os.ReadFile(path)
+		must(t, err)
+		copy(data[offset:], bytes.Repeat([]byte{0xff}, 64))
+		must(t, os.WriteFile(path, data, 0o600))
+
+		records, err := mustOpen(t, path).Load()
+		if aside, _ := os.ReadFile(path + ".damaged"); err != nil || len(records) != 0 || !bytes.Equal(aside, data) {
+			t.Errorf("a damaged %s gives %v and %v", name, records, err)
+		}
+	}
+}

@@ -1,0 +1,75 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"drayage.dev/drayage/edge/internal/nodedir"
+)
+
+// fakeSystemd records the calls of systemctl.
+func fakeSystemd(t *testing.T) (systemd, *strings.Builder) {
+	var calls strings.Builder
+	return systemd{unitDir: t.TempDir(), systemctl: func(_ context.Context, args ...string) error {
+		calls.WriteString(strings.Join(args, " ") + ";")
+		return nil
+	}}, &calls
+}
+
+func TestServiceIsInstalledAndRemoved(t *testing.T) {
+	system, calls := fakeSystemd(t)
+	dir := nodedir.Dir(filepath.Join(t.TempDir(), "100% edge"))
+	_, err := dir.Make()
+	if err := errors.Join(err, system.install(t.Context(), "/opt/my bin/edgecore", dir, []string{"HOME=/root", `https_proxy=http://u:p"$@proxy:1`})); err != nil {
+		t.Fatal(err)
+	}
+	unit, _ := os.ReadFile(system.unitPath())
+	environment, _ := os.ReadFile(dir.Environment())
+	if want := `ExecStart="/opt/my bin/edgecore" --root "` + filepath.Dir(string(dir)) + `/100%% edge" `; !strings.Contains(string(unit), want) {
+		t.Errorf("want %s in:\n%s", want, unit)
+	}
+	if want := `https_proxy="http://u:p\"\$@proxy:1"` + "\n"; string(environment) != want || strings.Contains(string(unit), "proxy:1") {
+		t.Errorf("the environment file is %s", environment)
+	}
+	if want := "daemon-reload;enable drayage-edgecore.service;restart drayage-edgecore.service;"; calls.String() != want {
+		t.Errorf("systemctl got %s", calls)
+	}
+
+	other := nodedir.Dir(t.TempDir())
+	if err := system.check(t.Context(), "/bin/edgecore", other); err == nil || !strings.Contains(err.Error(), "serves another --root") {
+		t.Errorf("a second root: %v", err)
+	}
+	calls.Reset()
+	if err := reset(t.Context(), other, system, io.Discard); err != nil || calls.Len() > 0 {
+		t.Errorf("resetting another root gives %v and calls %s", err, calls)
+	}
+	err = reset(t.Context(), dir, system, io.Discard)
+	if _, gone := os.Stat(system.unitPath()); err != nil || gone == nil || calls.String() != "disable --now drayage-edgecore.service;daemon-reload;" {
+		t.Errorf("reset gives %v and calls %s", err, calls)
+	}
+}
+
+func TestCheckRefusesWhatSystemdCannotRun(t *testing.T) {
+	system, _ := fakeSystemd(t)
+	if err := system.check(t.Context(), "/bin/edgecore", "/x\nExecStartPre=/bin/false"); err == nil {
+		t.Error("a path with a line break would reach the unit")
+	}
+	system.systemctl = func(context.Context, ...string) error { return errors.New("not booted with systemd") }
+	if err := system.check(t.Context(), "/bin/edgecore", "/x"); err == nil || !strings.Contains(err.Error(), "--no-service") {
+		t.Errorf("without systemd: %v", err)
+	}
+}
+
+func TestResetSparesADirectoryThatNoJoinWrote(t *testing.T) {
+	system, _ := fakeSystemd(t)
+	config := filepath.Join(t.TempDir(), "config.json")
+	err := errors.Join(os.WriteFile(config, []byte(`{"auths":{}}`), 0o600), reset(t.Context(), nodedir.Dir(filepath.Dir(config)), system, io.Discard))
+	if _, statErr := os.Stat(config); errors.Join(err, statErr) != nil {
+		t.Error(err, statErr)
+	}
+}

@@ -1,0 +1,67 @@
+package apis
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"sigs.k8s.io/yaml"
+)
+
+type schema struct {
+	Type       string
+	Enum       []string
+	Properties map[string]*schema
+	Items      *schema
+}
+
+type crdVersion struct {
+	Name                     string
+	AdditionalPrinterColumns []struct{ Name, Type, JSONPath string }
+	Schema                   struct{ OpenAPIV3Schema *schema }
+}
+
+func firstVersion(t *testing.T, path string) crdVersion {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) && strings.Contains(path, "shared") {
+		t.Skipf("upstream's schemas are not beside this checkout: %v", err)
+	}
+	var crd struct {
+		Spec struct{ Versions []crdVersion }
+	}
+	if err := errors.Join(err, yaml.Unmarshal(data, &crd)); err != nil {
+		t.Fatal(err)
+	}
+	return crd.Spec.Versions[0]
+}
+
+func TestOurCRDsHaveUpstreamsFields(t *testing.T) {
+	for ours, upstream := range map[string]string{
+		"operations.kubeedge.io_imageprepulljobs.yaml": "kubeedge-early.yaml",
+		"apps.kruise.io_imagepulljobs.yaml":            "kruise-1.9.yaml",
+	} {
+		have, want := firstVersion(t, "../../build/crds/"+ours), firstVersion(t, "../../../shared/crds/"+upstream)
+		delete(want.Schema.OpenAPIV3Schema.Properties["spec"].Properties, "sandboxConfig") // Not served.
+		covers(t, upstream, have.Schema.OpenAPIV3Schema, want.Schema.OpenAPIV3Schema)
+		if want.AdditionalPrinterColumns != nil && !slices.Equal(have.AdditionalPrinterColumns, want.AdditionalPrinterColumns) {
+			t.Errorf("%s has the columns %v", ours, have.AdditionalPrinterColumns)
+		}
+	}
+}
+
+func covers(t *testing.T, path string, have, want *schema) {
+	if have == nil || have.Type != want.Type || (want.Enum != nil && !slices.Equal(have.Enum, want.Enum)) {
+		t.Errorf("%s: have %+v, want %+v", path, have, want)
+		return
+	}
+	for name, field := range want.Properties {
+		covers(t, path+"."+name, have.Properties[name], field)
+	}
+	if want.Items != nil {
+		covers(t, path+"[]", have.Items, want.Items)
+	}
+}
