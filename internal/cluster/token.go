@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	tokenType    corev1.SecretType = "drayage.dev/join-token" //nolint:gosec // A type, not a credential.
-	tokenHashKey                   = "sha256"
-	tokenTTLKey                    = "ttl"
+	tokenType    = "drayage.dev/join-token" //nolint:gosec // A type, not a credential.
+	tokenHashKey = "sha256"
+	tokenTTLKey  = "ttl"
 )
 
 // TokenSecretName names the Secret that records a token.
