@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [compat]
 linters:
   default: standard
   enable:

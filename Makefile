@@ -7,7 +7,7 @@ COMMANDS  := ./cloud/cmd/cloudcore ./edge/cmd/edgecore ./cli/cmd/dray
 GENERATED := build/crds pkg/apis pkg/messages
 TOOLS_ENV := PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: help build demo test test-unit test-e2e test-e2e-race lint generate check-generated clean root cluster-tools
+.PHONY: help build demo test test-unit test-e2e test-e2e-race test-compat bench lint generate check-generated clean root cluster-tools
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -25,16 +25,24 @@ test-unit: ## Run the unit tests, which need no root
 	go test -race $$(go list ./... | grep -v /test/e2e)
 
 test-e2e: root build cluster-tools ## Run the end-to-end tests (RUN=regexp picks some)
-	$(TOOLS_ENV) go test -race -count=1 -parallel=4 -timeout=15m -run='$(value RUN)' ./test/e2e
+	$(TOOLS_ENV) go test -race -count=1 -parallel=6 -timeout=15m -run='$(value RUN)' ./test/e2e
 
 test-e2e-race: root cluster-tools ## The same, on daemons built with the race detector
 	go build -race -o bin/race/ $(COMMANDS)
-	$(TOOLS_ENV) DRAYAGE_BIN="$(CURDIR)/bin/race" go test -race -count=1 -parallel=4 -timeout=15m -run='$(value RUN)' ./test/e2e
+	$(TOOLS_ENV) DRAYAGE_BIN="$(CURDIR)/bin/race" go test -race -count=1 -parallel=6 -timeout=15m -run='$(value RUN)' ./test/e2e
+
+test-compat: root build cluster-tools ## Run the transfer tests on Debian 12's containerd 1.6 and distribution registry
+	@build/tools.sh "$(TOOLS)" containerd-1.6 docker-registry
+	$(TOOLS_ENV) DRAYAGE_CONTAINERD=containerd-1.6 go test -tags=compat -race -count=1 -parallel=6 -timeout=15m -run='$(or $(value RUN),^TestTransfer)' ./test/e2e
+
+bench: root build cluster-tools ## Measure Drayage beside a bare CRI pull (RUN=regexp picks cases)
+	@go build -o bin/bench ./test/bench
+	@$(TOOLS_ENV) bin/bench -run='$(value RUN)'
 
 lint: ## Run golangci-lint and go vet
 	@build/tools.sh "$(TOOLS)" golangci-lint
 	$(TOOLS_ENV) golangci-lint run ./...
-	go vet ./...
+	go vet -tags=compat ./...
 
 generate: ## Write the CRDs, deep copies and protobuf code again
 	@build/tools.sh "$(TOOLS)" controller-gen buf protoc-gen-go

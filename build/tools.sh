@@ -42,6 +42,23 @@ from_conda() {
 	link "$tool" "$home/bin/$tool"
 }
 
+# from_debian TOOL PACKAGE VERSION_PREFIX unpacks a package without installing it.
+from_debian() {
+	local home="$dir/debian-$2" version
+	if [ ! -x "$home/usr/bin/$2" ]; then
+		have apt-get && apt-get update -qq >&2 || true
+		version=$(apt-cache madison "$2" 2>/dev/null | awk -v want="$3" 'index($3, want) == 1 && !found++ {print $3}') || true
+		if [ -z "$version" ]; then
+			echo "No $2 $3x in this system's packages. These tests need Debian 12." >&2
+			exit 1
+		fi
+		rm -rf "$home"
+		mkdir "$home"
+		(cd "$home" && apt-get download -qq -o APT::Sandbox::User=root "$2=$version" >&2 && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+	fi
+	link "$1" "$home/usr/bin/$2"
+}
+
 control_plane() {
 	local assets
 	if have "$1" && [ "$(command -v "$1")" != "$dir/bin/$1" ]; then
@@ -71,6 +88,8 @@ for tool; do
 	case $tool in
 	kube-apiserver | etcd | kubectl) control_plane "$tool" ;;
 	containerd) from_go containerd $containerd -tags 'no_btrfs no_devmapper no_zfs' github.com/containerd/containerd/v2/cmd/containerd ;;
+	containerd-1.6) from_debian "$tool" containerd 1.6. ;;
+	docker-registry) from_debian "$tool" docker-registry 2. ;;
 	controller-gen) from_go controller-gen $controller_gen sigs.k8s.io/controller-tools/cmd/controller-gen ;;
 	protoc-gen-go) from_go protoc-gen-go $protoc_gen_go google.golang.org/protobuf/cmd/protoc-gen-go ;;
 	buf) prebuilt buf $buf github.com/bufbuild/buf/cmd/buf ;;

@@ -269,6 +269,16 @@ spec:
                 description: Active is the number of nodes at work.
                 format: int32
                 type: integer
+              bytesDone:
+                description: BytesDone is how much has arrived, or was there from
+                  another image.
+                format: int64
+                type: integer
+              bytesTotal:
+                description: BytesTotal is how much there is, as far as any node has
+                  found out.
+                format: int64
+                type: integer
               completionTime:
                 description: CompletionTime is when the job ended.
                 format: date-time
@@ -312,6 +322,12 @@ spec:
               message:
                 description: Message gives the job's progress in OpenKruise's words.
                 type: string
+              observedGeneration:
+                description: |-
+                  ObservedGeneration is that of the spec which this status describes.
+                  Drayage adds it.
+                format: int64
+                type: integer
               reason:
                 description: Reason says why the job failed, or what it waits for.
                   Drayage adds it.

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.runtime.name
       name: Runtime
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Staging")].status
+      name: Staging
+      type: string
     - jsonPath: .status.disk.usedPercent
       name: Disk%
       type: integer
@@ -84,7 +87,7 @@ spec:
             description: EdgeNodeStatus is what the node last said of itself.
             properties:
               conditions:
-                description: Conditions holds Connected and RuntimeReady.
+                description: Conditions holds Connected, RuntimeReady and Staging.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

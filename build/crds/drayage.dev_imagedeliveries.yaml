@@ -273,6 +273,16 @@ spec:
                 description: Active is the number of nodes at work.
                 format: int32
                 type: integer
+              bytesDone:
+                description: BytesDone is how much has arrived, or was there from
+                  another image.
+                format: int64
+                type: integer
+              bytesTotal:
+                description: BytesTotal is how much there is, as far as any node has
+                  found out.
+                format: int64
+                type: integer
               completionTime:
                 description: CompletionTime is when this run reached its verdict.
                 format: date-time
@@ -367,6 +377,27 @@ spec:
                   required:
                   - node
                   - reason
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              images:
+                description: |-
+                  Images holds the digest that every node must end with, for each image
+                  that a node has resolved.
+                items:
+                  description: ResolvedImage is the content that a name stands for
+                    in one delivery.
+                  properties:
+                    digest:
+                      description: Digest is what the registry gave the first node
+                        that asked.
+                      type: string
+                    image:
+                      description: Image as the spec names it.
+                      type: string
+                  required:
+                  - digest
+                  - image
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic

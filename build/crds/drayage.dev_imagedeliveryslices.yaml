@@ -59,6 +59,14 @@ spec:
                 description: Delivery is the name of the ImageDelivery that owns this
                   slice.
                 type: string
+              digests:
+                description: |-
+                  Digests is empty, or has one entry for each of work.images: the digest
+                  that every node must end with, or "" until a node has resolved it.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               nodes:
                 description: Nodes are the members of this slice.
                 items:
@@ -209,12 +217,25 @@ spec:
                         description: ImageReport is the state of one image on one
                           node.
                         properties:
+                          bytesDone:
+                            description: BytesDone is how much has arrived, or was
+                              there from another image.
+                            format: int64
+                            type: integer
+                          bytesTotal:
+                            description: BytesTotal is how much there is, as far as
+                              any node has found out.
+                            format: int64
+                            type: integer
                           digest:
-                            description: Digest is the manifest digest that the runtime
-                              confirmed.
+                            description: |-
+                              Digest is the manifest digest that the node fetches or, once it has
+                              succeeded, that the runtime confirmed.
                             type: string
                           message:
-                            description: Message names the cause and the next step.
+                            description: |-
+                              Message names the cause and the next step. Without a reason, it says why
+                              the image was not staged.
                             type: string
                           phase:
                             description: Phase is Pending, Running, Succeeded or Failed.
@@ -223,6 +244,11 @@ spec:
                             description: Reason says in one word why the image failed,
                               or what it waits for.
                             type: string
+                          resolved:
+                            description: |-
+                              Resolved means that the node had Digest from the registry, and not from
+                              an image that it held already.
+                            type: boolean
                         required:
                         - phase
                         type: object

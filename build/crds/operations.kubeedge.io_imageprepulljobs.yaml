@@ -180,6 +180,12 @@ spec:
           status:
             description: ImagePrePullJobStatus is the state of the job and its nodes.
             properties:
+              observedGeneration:
+                description: |-
+                  ObservedGeneration is that of the spec which this status describes.
+                  Drayage adds it.
+                format: int64
+                type: integer
               reason:
                 description: Reason says why the job failed, or what it waits for.
                 type: string

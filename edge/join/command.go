@@ -2,6 +2,7 @@
 package join
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -23,7 +24,13 @@ func Command(edgecore func() (string, error)) *cobra.Command {
 		Long: "Join checks the container runtime, the hub and the token, and only then writes anything.\n" +
 			"It can be run again, to finish an interrupted join or to change the hub's address.",
 		Example: "  edgecore join --cloudcore-ipport hub.example.com:10100 --token TOKEN --labels drayage.dev/site=shop-12",
-		Args:    cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				// It is not quoted, since it may be a token.
+				return errors.New("join takes flags only; a list such as --labels has no spaces after its commas")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return k.around(cmd, func() error {
 				return join(cmd.Context(), o, newSystemd(), edgecore, cmd.OutOrStdout())

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"drayage.dev/drayage/edge/internal/cri"
 	"drayage.dev/drayage/edge/internal/fault"
@@ -43,7 +44,7 @@ func join(ctx context.Context, o joinOptions, system systemd, findEdgecore func(
 		return err
 	}
 	enrolment.DryRun = true
-	hub, err := enrol(ctx, client, config.Hubs, enrolment)
+	hub, known, err := enrol(ctx, client, config.Hubs, enrolment)
 	if err != nil {
 		return err
 	}
@@ -67,7 +68,7 @@ func join(ctx context.Context, o joinOptions, system systemd, findEdgecore func(
 		return fmt.Errorf("%w; run join as root, or give a --root that you may write", err)
 	}
 	enrolment.DryRun = false
-	if _, err := enrol(ctx, client, []string{hub}, enrolment); err != nil {
+	if _, _, err := enrol(ctx, client, []string{hub}, enrolment); err != nil {
 		return err
 	}
 	config.MadeDir = config.MadeDir || made
@@ -76,11 +77,11 @@ func join(ctx context.Context, o joinOptions, system systemd, findEdgecore func(
 	}
 
 	say(out, "Joined %s as %s.", hub, config.NodeName)
-	if earlier.NodeName != "" && len(o.labels) > 0 {
+	if known && len(o.labels) > 0 {
 		say(out, "Labels count at the first join only; change them with kubectl label edgenode %s.", config.NodeName)
 	}
 	if o.noService {
-		say(out, "Start the node with: edgecore --root %s", dir)
+		say(out, "Start the node with: edgecore --root '%s'", strings.ReplaceAll(root, "'", `'\''`))
 		return nil
 	}
 	if err := system.install(ctx, edgecore, dir, os.Environ()); err != nil {
@@ -115,15 +116,15 @@ func checkRuntime(ctx context.Context, endpoint string) error {
 }
 
 // enrol returns the first hub that accepts. One that refuses speaks for all.
-func enrol(ctx context.Context, client *link.Client, hubs []string, enrolment *messages.Enrolment) (string, error) {
+func enrol(ctx context.Context, client *link.Client, hubs []string, enrolment *messages.Enrolment) (_ string, known bool, _ error) {
 	var failures []error
 	for _, hub := range hubs {
-		err := client.Enrol(ctx, hub, enrolment)
+		known, err := client.Enrol(ctx, hub, enrolment)
 		switch refused, ok := errors.AsType[*link.RefusedError](err); {
 		case err == nil:
-			return hub, nil
+			return hub, known, nil
 		case ok && refused.Status < http.StatusInternalServerError:
-			return "", err
+			return "", false, err
 		case errors.Is(err, pki.ErrWrongCA):
 			err = fmt.Errorf("wrong CA: the server at %s is not a hub of the cluster that made this token; "+
 				"check the address, get the token from that hub's cluster, and let no proxy end the TLS", hub)
@@ -133,5 +134,5 @@ func enrol(ctx context.Context, client *link.Client, hubs []string, enrolment *m
 		}
 		failures = append(failures, err)
 	}
-	return "", errors.Join(failures...)
+	return "", false, errors.Join(failures...)
 }

@@ -22,12 +22,27 @@ func Main(root *cobra.Command) int {
 	context.AfterFunc(ctx, stop)
 
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.Version, true, true
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(withHelp)
+	explainArgs(root)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), text.Printable(err.Error()))
 		return 1
 	}
 	return 0
+}
+
+func withHelp(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+}
+
+func explainArgs(cmd *cobra.Command) {
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error { return withHelp(cmd, check(cmd, args)) }
+	}
+	for _, child := range cmd.Commands() {
+		explainArgs(child)
+	}
 }

@@ -24,6 +24,11 @@ const (
 	Timeout             = "Timeout"
 	RegistryUnreachable = "RegistryUnreachable"
 	RuntimeUnavailable  = "RuntimeUnavailable"
+	RateLimited         = "RateLimited"
+	PlatformMismatch    = "PlatformMismatch"
+	InvalidImage        = "InvalidImage"
+	CorruptContent      = "CorruptContent"
+	DigestUnavailable   = "DigestUnavailable"
 	PullFailed          = "PullFailed"
 )
 

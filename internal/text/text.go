@@ -42,6 +42,14 @@ func Bytes(n int64) string {
 	return fmt.Sprintf("%.1f %ciB", size, units[0])
 }
 
+// Progress writes how much of a size is done, or nothing for an unknown size.
+func Progress(done, total int64) string {
+	if total == 0 {
+		return ""
+	}
+	return Bytes(done) + " of " + Bytes(total)
+}
+
 // Count writes a number with its noun, as in "1 node" and "3 nodes".
 func Count(n int, noun string) string {
 	if n == 1 {

@@ -21,6 +21,8 @@ const (
 func aggregate(states []NodeState, failureTolerance string) api.ImageDeliveryStatus {
 	s := api.ImageDeliveryStatus{Desired: int32(len(states))}
 	for _, node := range states {
+		s.BytesDone += node.BytesDone
+		s.BytesTotal += node.BytesTotal
 		switch {
 		case node.Phase == api.PhaseSucceeded:
 			s.Succeeded++
@@ -45,6 +47,9 @@ func aggregate(states []NodeState, failureTolerance string) api.ImageDeliverySta
 	case s.Active+s.Waiting > 0:
 		s.Phase = api.PhaseRunning
 		s.Reason, s.Message = holdups(states)
+		if s.BytesTotal > 0 {
+			s.Message = ", " + text.Progress(s.BytesDone, s.BytesTotal) + s.Message
+		}
 		s.Message = fmt.Sprintf("%d of %s finished%s", s.Succeeded+s.Failed, nodes, s.Message)
 	case exceeds(s.Failed, s.Desired, failureTolerance):
 		first := telling(states)

@@ -1,8 +1,6 @@
 package jobs
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/types"
 
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -17,7 +15,7 @@ func Merge(slice *api.ImageDeliverySlice, incoming []api.NodeReport) api.ImageDe
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
 		report := stored[keyOf(m)]
-		if r := fresh[keyOf(m)]; r != nil && holdsTask(m) && supersedes(r, report) {
+		if r := fresh[keyOf(m)]; r != nil && holdsTask(m) && supersedes(r, report, slice.Spec.Digests) {
 			report = r
 		}
 		if report != nil {
@@ -48,7 +46,7 @@ func Assignments(slice *api.ImageDeliverySlice) map[Assignee]Assignment {
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
 		report := reports[keyOf(m)]
-		if !holdsTask(m) || ended(report) {
+		if !holdsTask(m) || ended(report, slice.Spec.Digests) {
 			continue
 		}
 		assignment := Assignment{Suspended: m.Admission == api.Suspended}
@@ -75,7 +73,7 @@ func newest(spec *api.ImageDeliverySliceSpec, reports []api.NodeReport) map[Assi
 	for i := range reports {
 		r := &reports[i]
 		key := Assignee{r.Name, r.UID}
-		if r.Task == spec.Task && len(r.Images) == len(spec.Work.Images) && supersedes(r, out[key]) {
+		if r.Task == spec.Task && len(r.Images) == len(spec.Work.Images) && supersedes(r, out[key], spec.Digests) {
 			out[key] = r
 		}
 	}
@@ -84,16 +82,24 @@ func newest(spec *api.ImageDeliverySliceSpec, reports []api.NodeReport) map[Assi
 
 // supersedes goes by revision, except that an end is never undone: its slot
 // has gone to another node by then.
-func supersedes(r, old *api.NodeReport) bool {
+func supersedes(r, old *api.NodeReport, digests []string) bool {
 	switch {
 	case old == nil:
 		return true
-	case ended(r) != ended(old):
-		return ended(r)
+	case ended(r, digests) != ended(old, digests):
+		return ended(r, digests)
 	}
 	return r.Revision > old.Revision
 }
 
-func ended(r *api.NodeReport) bool {
-	return r != nil && !slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return !image.Phase.Ended() })
+func ended(r *api.NodeReport, digests []string) bool {
+	if r == nil {
+		return false
+	}
+	for i := range r.Images {
+		if !standing(r, i, digests).Phase.Ended() {
+			return false
+		}
+	}
+	return true
 }

@@ -33,7 +33,8 @@ type Input struct {
 	SlotGrace time.Duration
 }
 
-// Outcome is what to write: first the slices, then the status.
+// Outcome is what to write: first Delete, which may free a name for Create,
+// then the other slices, then the status.
 type Outcome struct {
 	Create, Update, Delete []api.ImageDeliverySlice
 	Status                 api.ImageDeliveryStatus
@@ -53,13 +54,24 @@ func Plan(in Input) Outcome {
 		return Outcome{Status: status}
 	}
 
-	planned := split(d, in.Slices, members(in))
+	// A new task gets new slices, so that no result outlives an edit that is taken back.
+	var current, outdated []api.ImageDeliverySlice
+	task := TaskID(d)
+	for _, slice := range in.Slices {
+		if slice.Spec.Task == task {
+			current = append(current, slice)
+		} else {
+			outdated = append(outdated, slice)
+		}
+	}
+	planned := split(d, current, members(in))
 	a := admission{in: in, start: startOf(d, in.Now).Time}
 	a.decide(planned)
 
-	out := changes(in.Slices, planned)
-	out.Wake = a.wake
+	out := changes(current, planned)
+	out.Delete, out.Wake = append(out.Delete, outdated...), a.wake
 	status := aggregate(States(d, planned), d.Spec.FailureTolerance)
+	status.Images = resolvedImages(planned)
 	if status.Phase.Ended() && len(out.Create)+len(out.Update) > 0 {
 		// Whoever sees a verdict must find the slices that explain it.
 		status.Phase = api.PhaseRunning
@@ -102,7 +114,7 @@ func changes(existing, planned []api.ImageDeliverySlice) Outcome {
 			out.Delete = append(out.Delete, slice)
 		case !exists:
 			out.Create = append(out.Create, slice)
-		case spec.Task != slice.Spec.Task || !reflect.DeepEqual(spec.Nodes, slice.Spec.Nodes):
+		case !slices.Equal(spec.Digests, slice.Spec.Digests) || !reflect.DeepEqual(spec.Nodes, slice.Spec.Nodes):
 			out.Update = append(out.Update, slice)
 		}
 	}

@@ -322,3 +322,18 @@ func TestSlicesStaySmallWhenEverythingFails(t *testing.T) {
 		}
 	}
 }
+
+func TestEditThatIsTakenBackRunsAgain(t *testing.T) {
+	c := newCloud(1, nil).settle()
+	c.report("n0000", api.PhaseSucceeded)
+	c.edit(func(s *api.ImageDeliverySpec) { s.Images = []api.Image{"other"} })
+	c.edit(func(s *api.ImageDeliverySpec) { s.Images = []api.Image{"till"} })
+	c.want(t, "Running: Pending/Starting")
+}
+
+func TestNewRunGivesAbandonedNodesAnotherChance(t *testing.T) {
+	c := newCloud(2, func(s *api.ImageDeliverySpec) { s.ActiveDeadlineSeconds = new(int64(60)) }).settle()
+	c.after(time.Minute)
+	c.edit(func(s *api.ImageDeliverySpec) { s.NodeSelector, s.NodeNames = nil, []string{"n0000"} })
+	c.want(t, "Running: Pending/Starting")
+}

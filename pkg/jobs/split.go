@@ -15,36 +15,38 @@ const (
 	maxSliceNodes = 200
 	sliceBytes    = 512 << 10
 	nodeBytes     = 900
-	imageBytes    = 720
+	imageBytes    = 800
 )
 
 func sliceCapacity(images int) int {
 	return max(1, min(maxSliceNodes, sliceBytes/(nodeBytes+images*imageBytes)))
 }
 
-// split returns slices that hold exactly the selected nodes, and any that are
-// left empty. A node stays in the slice that has it; a new task starts afresh.
+// split returns slices that hold exactly the selected nodes, and any of the
+// existing ones that are left empty. A node stays in the slice that has it.
 func split(d *api.ImageDelivery, existing []api.ImageDeliverySlice, selected []string) []api.ImageDeliverySlice {
 	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d)}
+	spec.Digests = settleDigests(&spec, existing)
 	unplaced := make(map[string]bool, len(selected))
 	for _, name := range selected {
 		unplaced[name] = true
 	}
 
-	out := slices.Clone(existing)
+	out, newRun := slices.Clone(existing), !Started(d)
 	byName := make(map[string]int, len(out))
 	for i := range out {
 		byName[out[i].Name] = i
 		out[i].Spec = spec
-		if existing[i].Spec.Task != spec.Task {
-			continue
-		}
 		for _, member := range existing[i].Spec.Nodes {
 			if unplaced[member.Name] {
 				delete(unplaced, member.Name)
+				if newRun && member.Admission == api.Abandoned {
+					member.Admission = api.Queued
+				}
 				out[i].Spec.Nodes = append(out[i].Spec.Nodes, member)
 			}
 		}
+		reopen(&out[i], existing[i].Spec.Digests)
 	}
 
 	newcomers := slices.DeleteFunc(slices.Clone(selected), func(name string) bool { return !unplaced[name] })

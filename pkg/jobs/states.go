@@ -16,6 +16,7 @@ type NodeState struct {
 	// Reason and Message say why the node failed or what it waits for.
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
+	api.Progress
 	// Images is empty until the node has reported.
 	Images []ImageState `json:"images,omitempty"`
 
@@ -39,31 +40,56 @@ func States(d *api.ImageDelivery, all []api.ImageDeliverySlice) []NodeState {
 		}
 		reports := reportsOf(&slice)
 		for _, m := range slice.Spec.Nodes {
-			states = append(states, stateOf(m, reports[keyOf(&m)], slice.Spec.Work.Images))
+			states = append(states, stateOf(m, reports[keyOf(&m)], &slice.Spec))
 		}
 	}
+	countBytes(states)
 	return states
+}
+
+// countBytes sums up each node's images. One that a node has not sized yet
+// counts with the size that others found, so that the total does not creep up
+// as the job goes.
+func countBytes(states []NodeState) {
+	sizes := map[int]int64{}
+	for _, node := range states {
+		for i, image := range node.Images {
+			sizes[i] = max(sizes[i], image.BytesTotal)
+		}
+	}
+	for n := range states {
+		node := &states[n]
+		for i, size := range sizes {
+			switch {
+			case i < len(node.Images) && (node.Images[i].BytesTotal > 0 || node.Images[i].Phase.Ended()):
+				node.BytesDone += node.Images[i].BytesDone
+				node.BytesTotal += node.Images[i].BytesTotal
+			case !node.Phase.Ended():
+				node.BytesTotal += size
+			}
+		}
+	}
 }
 
 func compareSlices(a, b api.ImageDeliverySlice) int { return cmp.Compare(a.Name, b.Name) }
 
-func stateOf(m api.Member, report *api.NodeReport, images []api.Image) NodeState {
+func stateOf(m api.Member, report *api.NodeReport, spec *api.ImageDeliverySliceSpec) NodeState {
 	s := NodeState{Name: m.Name}
 	if report != nil {
-		for i, image := range report.Images {
-			s.Images = append(s.Images, ImageState{string(images[i]), image})
+		for i, image := range spec.Work.Images {
+			s.Images = append(s.Images, ImageState{string(image), standing(report, i, spec.Digests)})
 		}
 	}
 	switch {
 	case m.Admission == api.Abandoned:
 		s.Phase, s.Reason, s.Message = api.PhaseFailed, m.Reason, whyAbandoned(m.Reason)
 		for i := range s.Images {
-			if !s.Images[i].Phase.Ended() {
-				s.Images[i].ImageReport = api.ImageReport{Phase: s.Phase, Reason: s.Reason, Message: s.Message}
+			if image := &s.Images[i]; !image.Phase.Ended() {
+				image.Phase, image.Reason, image.Message = s.Phase, s.Reason, s.Message
 			}
 		}
 		return s
-	case ended(report):
+	case ended(report, spec.Digests):
 		s.Phase = api.PhaseSucceeded
 		if s.explainBy(api.PhaseFailed) {
 			s.Phase = api.PhaseFailed

@@ -447,8 +447,11 @@ type NodeInfo struct {
 	DiskAvailableBytes int64  `protobuf:"varint,7,opt,name=disk_available_bytes,json=diskAvailableBytes,proto3" json:"disk_available_bytes,omitempty"`
 	DiskUsedPercent    int32  `protobuf:"varint,8,opt,name=disk_used_percent,json=diskUsedPercent,proto3" json:"disk_used_percent,omitempty"`
 	DiskMaxUsedPercent int32  `protobuf:"varint,9,opt,name=disk_max_used_percent,json=diskMaxUsedPercent,proto3" json:"disk_max_used_percent,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	Staging            bool   `protobuf:"varint,10,opt,name=staging,proto3" json:"staging,omitempty"`
+	// Why staging is false.
+	NoStagingCause string `protobuf:"bytes,11,opt,name=no_staging_cause,json=noStagingCause,proto3" json:"no_staging_cause,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *NodeInfo) Reset() {
@@ -542,6 +545,20 @@ func (x *NodeInfo) GetDiskMaxUsedPercent() int32 {
 		return x.DiskMaxUsedPercent
 	}
 	return 0
+}
+
+func (x *NodeInfo) GetStaging() bool {
+	if x != nil {
+		return x.Staging
+	}
+	return false
+}
+
+func (x *NodeInfo) GetNoStagingCause() string {
+	if x != nil {
+		return x.NoStagingCause
+	}
+	return ""
 }
 
 // TaskSet is all of a node's tasks. The node drops any other that it has.
@@ -740,7 +757,9 @@ type TaskImage struct {
 	// Fully qualified, with a tag or a digest.
 	Reference string `protobuf:"bytes,1,opt,name=reference,proto3" json:"reference,omitempty"`
 	// Indexes into the task's credentials, in the order to try them.
-	Credentials   []uint32 `protobuf:"varint,2,rep,packed,name=credentials,proto3" json:"credentials,omitempty"`
+	Credentials []uint32 `protobuf:"varint,2,rep,packed,name=credentials,proto3" json:"credentials,omitempty"`
+	// The digest that the fleet has settled on, if any. No other is a success.
+	Digest        string `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -787,6 +806,13 @@ func (x *TaskImage) GetCredentials() []uint32 {
 		return x.Credentials
 	}
 	return nil
+}
+
+func (x *TaskImage) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
 }
 
 type Credential struct {
@@ -920,11 +946,15 @@ func (x *Report) GetImages() []*ImageReport {
 }
 
 type ImageReport struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Phase         Phase                  `protobuf:"varint,1,opt,name=phase,proto3,enum=drayage.v1.Phase" json:"phase,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	Message       string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
-	Digest        string                 `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Phase   Phase                  `protobuf:"varint,1,opt,name=phase,proto3,enum=drayage.v1.Phase" json:"phase,omitempty"`
+	Reason  string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	Digest  string                 `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	// The registry gave the digest, so it may become the fleet's.
+	Resolved      bool  `protobuf:"varint,5,opt,name=resolved,proto3" json:"resolved,omitempty"`
+	BytesDone     int64 `protobuf:"varint,6,opt,name=bytes_done,json=bytesDone,proto3" json:"bytes_done,omitempty"`
+	BytesTotal    int64 `protobuf:"varint,7,opt,name=bytes_total,json=bytesTotal,proto3" json:"bytes_total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -985,6 +1015,27 @@ func (x *ImageReport) GetDigest() string {
 		return x.Digest
 	}
 	return ""
+}
+
+func (x *ImageReport) GetResolved() bool {
+	if x != nil {
+		return x.Resolved
+	}
+	return false
+}
+
+func (x *ImageReport) GetBytesDone() int64 {
+	if x != nil {
+		return x.BytesDone
+	}
+	return 0
+}
+
+func (x *ImageReport) GetBytesTotal() int64 {
+	if x != nil {
+		return x.BytesTotal
+	}
+	return 0
 }
 
 // Ack says that the API server has this report, or one that supersedes it.
@@ -1068,7 +1119,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x04held\x18\x02 \x03(\v2\x14.drayage.v1.HeldTaskR\x04held\"2\n" +
 	"\bHeldTask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06origin\x18\x02 \x01(\tR\x06origin\"\xea\x02\n" +
+	"\x06origin\x18\x02 \x01(\tR\x06origin\"\xae\x03\n" +
 	"\bNodeInfo\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1a\n" +
 	"\bplatform\x18\x02 \x01(\tR\bplatform\x12!\n" +
@@ -1078,7 +1129,10 @@ const file_messages_proto_rawDesc = "" +
 	"\x0fdisk_used_bytes\x18\x06 \x01(\x03R\rdiskUsedBytes\x120\n" +
 	"\x14disk_available_bytes\x18\a \x01(\x03R\x12diskAvailableBytes\x12*\n" +
 	"\x11disk_used_percent\x18\b \x01(\x05R\x0fdiskUsedPercent\x121\n" +
-	"\x15disk_max_used_percent\x18\t \x01(\x05R\x12diskMaxUsedPercent\"1\n" +
+	"\x15disk_max_used_percent\x18\t \x01(\x05R\x12diskMaxUsedPercent\x12\x18\n" +
+	"\astaging\x18\n" +
+	" \x01(\bR\astaging\x12(\n" +
+	"\x10no_staging_cause\x18\v \x01(\tR\x0enoStagingCause\"1\n" +
 	"\aTaskSet\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\xc9\x03\n" +
 	"\x04Task\x12\x0e\n" +
@@ -1096,10 +1150,11 @@ const file_messages_proto_rawDesc = "" +
 	" \x01(\bR\vcheckMemory\x12\x18\n" +
 	"\aretries\x18\v \x01(\x05R\aretries\x12'\n" +
 	"\x0ftimeout_seconds\x18\f \x01(\x05R\x0etimeoutSeconds\x126\n" +
-	"\x17attempt_timeout_seconds\x18\r \x01(\x05R\x15attemptTimeoutSeconds\"K\n" +
+	"\x17attempt_timeout_seconds\x18\r \x01(\x05R\x15attemptTimeoutSeconds\"c\n" +
 	"\tTaskImage\x12\x1c\n" +
 	"\treference\x18\x01 \x01(\tR\treference\x12 \n" +
-	"\vcredentials\x18\x02 \x03(\rR\vcredentials\"\x92\x01\n" +
+	"\vcredentials\x18\x02 \x03(\rR\vcredentials\x12\x16\n" +
+	"\x06digest\x18\x03 \x01(\tR\x06digest\"\x92\x01\n" +
 	"\n" +
 	"Credential\x12\x1a\n" +
 	"\busername\x18\x01 \x01(\tR\busername\x12\x1a\n" +
@@ -1109,12 +1164,17 @@ const file_messages_proto_rawDesc = "" +
 	"\x06Report\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
-	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\x80\x01\n" +
+	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xdc\x01\n" +
 	"\vImageReport\x12'\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x11.drayage.v1.PhaseR\x05phase\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x16\n" +
-	"\x06digest\x18\x04 \x01(\tR\x06digest\":\n" +
+	"\x06digest\x18\x04 \x01(\tR\x06digest\x12\x1a\n" +
+	"\bresolved\x18\x05 \x01(\bR\bresolved\x12\x1d\n" +
+	"\n" +
+	"bytes_done\x18\x06 \x01(\x03R\tbytesDone\x12\x1f\n" +
+	"\vbytes_total\x18\a \x01(\x03R\n" +
+	"bytesTotal\":\n" +
 	"\x03Ack\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision*T\n" +

@@ -18,8 +18,9 @@ const (
 	ServerName = "hub.drayage.invalid"
 	// DefaultPort is the hub's port.
 	DefaultPort = "10100"
-	// EnrolPath takes a POST of an Enrolment. A refusal is a status of 400 or
-	// more, with a line of text for the person at the device.
+	// EnrolPath takes a POST of an Enrolment, and answers 201 for a new node and
+	// 200 for one that it knows. A refusal is a status of 400 or more, with a
+	// line of text for the person at the device.
 	EnrolPath = "/v1/enrol"
 	// LinkPath upgrades to the websocket.
 	LinkPath = "/v1/link"

@@ -12,6 +12,7 @@ import (
 
 	"github.com/distribution/reference"
 
+	"drayage.dev/drayage/internal/reason"
 	"drayage.dev/drayage/internal/text"
 	"drayage.dev/drayage/internal/wake"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -68,6 +69,26 @@ func (d *demo) deliverExamples() {
 	}
 }
 
+func (d *demo) cutMidLayer() {
+	node, image := d.nodes[0], d.registry.Push("shop/maps:3", 40*harness.MiB)
+	d.step("%s's link to the registry is cut in the middle of a 40 MiB layer", node.Name)
+	before := node.RegistryLink.Down()
+	node.RegistryLink.CutAfter(image.Size * 3 / 5)
+	d.show(d.cluster.Kubectl("apply", "-f", "examples/imagedelivery.yaml"))
+	d.await("maps", func(s status) bool { return s.Reason == reason.RegistryUnreachable })
+	d.show(d.cluster.Dray("status", "maps"))
+
+	d.step("The link comes back")
+	node.RegistryLink.Restore()
+	d.await("maps", func(s status) bool { return s.Phase.Ended() })
+	d.show(d.cluster.Dray("status", "maps"))
+	if !node.Runtime.Has(image) {
+		d.t.Fatalf("%s is not on %s", image.Ref, node.Name)
+	}
+	crossed := node.RegistryLink.Down() - before
+	fmt.Printf("\nThe image is %d bytes, and %d crossed the link: %.3f times its size.\n", image.Size, crossed, float64(crossed)/float64(image.Size))
+}
+
 func (d *demo) deliverOwn(image string) {
 	d.step("Delivering %s", image)
 	named, err := reference.ParseDockerRef(image)
@@ -81,8 +102,10 @@ func (d *demo) deliverOwn(image string) {
 			node.Runtime.SetHosts(registry.Host, "server = %q", registry.String())
 		}
 	}
-	d.cluster.Apply(`{apiVersion: apps.kruise.io/v1alpha1, kind: ImagePullJob, metadata: {name: yours},
-  spec: {image: %q, parallelism: 3, pullPolicy: {backoffLimit: 1, timeoutSeconds: 3600}}}`, image).Run(d.t)
+	d.cluster.Apply(`apiVersion: apps.kruise.io/v1alpha1
+kind: ImagePullJob
+metadata: {name: yours}
+spec: {image: %q, parallelism: 3, pullPolicy: {backoffLimit: 1, timeoutSeconds: 3600}}`, image).Run(d.t)
 	// A large image may take longer than the harness would wait.
 	for !d.status("yours").Phase.Ended() {
 		wake.Sleep(d.t.Context(), time.Second/2)
@@ -107,6 +130,7 @@ func (d *demo) listRuntimes() {
 
 type status struct {
 	Phase             api.Phase
+	Reason            string
 	Succeeded, Failed int
 }
 

@@ -31,6 +31,7 @@ func run() error {
 	return harness.Run(ctx, func(t harness.T) {
 		d := newDemo(t)
 		d.deliverExamples()
+		d.cutMidLayer()
 		if image := os.Getenv("IMAGE"); image != "" {
 			d.deliverOwn(image)
 		}

@@ -140,7 +140,11 @@ func TestAPIServerOutageLosesNoReport(t *testing.T) {
 	w.APIServer.Kill()
 	gate.Open()
 	w.awaitImage(node, image)
-	w.awaitLog(w.cloud.Process, "Failed to renew lease", 1)
+	// The report was never acknowledged, so the node sends it again on its next link.
+	w.awaitLog(w.cloud.Process, "the hub has lost the API server", 1)
+	if harness.Get(w, http.DefaultClient, "http://"+w.cloud.Probes+"/readyz") == nil {
+		t.Error("a hub with no API server says that it is ready")
+	}
 	w.StartAPIServer(w)
 	j.succeeds()
 

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"drayage.dev/drayage/internal/text"
 	"drayage.dev/drayage/test/internal/harness"
 )
 
@@ -18,9 +19,10 @@ func TestDrayShowsNodesAndJobsAsTables(t *testing.T) {
 	w.contains(words(w.Dray("nodes")), "NAME STATUS", here.Name+" Connected", away.Name+" Offline", "containerd")
 	w.contains(words(w.Dray("nodes", "-o", "wide")), "test="+w.id)
 	w.contains(words(w.Dray("status", j.name)), "ImagePrePullJob "+j.name+": Running",
-		here.Name+" Succeeded 1/1", away.Name+" Pending 0/1 NodeOffline waiting for the node to connect")
-	w.contains(words(w.Dray("status", j.name, "-o", "wide")), image.Ref+" Succeeded "+image.Digest)
+		here.Name+" Succeeded 1/1", away.Name+" Pending 0/1 0 B of "+text.Bytes(image.Size)+" NodeOffline waiting for the node to connect")
+	w.contains(words(w.Dray("status", j.name, "-o", "wide")), image.Ref+" Succeeded "+text.Progress(image.Size, image.Size)+" "+image.Digest)
 
+	w.refused(w.Dray("status"), "dray status --help")
 	w.refused(w.Dray("status", "nonesuch"), `there is no job "nonesuch"`)
 	w.refused(w.Dray("status", j.name, "-o", "xml"), "use table, wide or json")
 	w.pull("j", "image: till, selector: {names: [x]}")

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -88,9 +90,9 @@ func TestSlowPullTimesOutAndStops(t *testing.T) {
 	w.prePull("j", "images: [%q], nodeNames: [%s], timeoutSecondsOnEachNode: 2, retryTimes: 5", image.Ref, node.Name).fails("Timeout")
 	gate.AwaitHeld(0)
 
-	before := len(w.registry.Requests("/manifests/1"))
+	before := len(w.registry.Requests(image.Layers[0]))
 	s := w.pull("k", "image: %q, selector: {names: [%s]}, pullPolicy: {timeoutSeconds: 2, backoffLimit: 1}", image.Ref, node.Name).completes(0, 1)
-	if attempts := len(w.registry.Requests("/manifests/1")) - before; s.Failures[0].Reason != "Timeout" || attempts != 2 {
+	if attempts := len(w.registry.Requests(image.Layers[0])) - before; s.Failures[0].Reason != "Timeout" || attempts != 2 {
 		t.Errorf("after %d attempts the status is %+v", attempts, s)
 	}
 	w.holds(node)
@@ -101,4 +103,18 @@ func TestUnreachableRegistryFailsANodeThatHasAHub(t *testing.T) {
 	node, image := w.node("a"), w.registry.Push("till:1", small)
 	node.RegistryLink.Cut()
 	w.send("j", image, node).fails("RegistryUnreachable")
+}
+
+func TestNodeThatStartsOnAFullDiskSaysSo(t *testing.T) {
+	w := newWorld(t)
+	node, image := w.nodeWith("a", harness.RuntimeOptions{DiskBytes: 16 * harness.MiB}), w.registry.Push("till:1", small)
+	node.Stop()
+	ballast := filepath.Join(node.Runtime.Dir, "root", "ballast")
+	if err := os.WriteFile(ballast, make([]byte, 16*harness.MiB), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk gives %v", err)
+	}
+	node.Start()
+	w.send("full", image, node).fails("InsufficientDisk")
+	w.must(os.Remove(ballast))
+	w.send("freed", image, node).succeeds()
 }

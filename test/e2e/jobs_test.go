@@ -30,7 +30,7 @@ func TestJobsReachTheSelectedNodesAndNoOthers(t *testing.T) {
 	kruiseByName := w.pull("kname", "image: %q, parallelism: 2, selector: {names: [%s, %s]}", maps.Ref, a.Name, c.Name)
 
 	images := []kubeedge.ImageStatus{{Image: till.Ref, State: "successful"}, {Image: stock.Ref, State: "successful"}}
-	want := kubeedge.ImagePrePullJobStatus{State: "successful", Status: []kubeedge.ImagePrePullStatus{
+	want := kubeedge.ImagePrePullJobStatus{ObservedGeneration: 1, State: "successful", Status: []kubeedge.ImagePrePullStatus{
 		{NodeName: a.Name, State: "successful", ImageStatus: images}, {NodeName: b.Name, State: "successful", ImageStatus: images},
 	}}
 	if have := byLabel.awaitState(kubeedge.StateSuccessful); !reflect.DeepEqual(have, want) {
@@ -102,23 +102,31 @@ func TestRecreatedOrEditedJobRunsAgain(t *testing.T) {
 	w.send("j", second, node)
 	j.awaitView(func(v view) bool { return v.Phase == api.PhaseSucceeded && v.Nodes[0].Images[0].Image == second.Ref })
 	w.holds(node, first, second)
+
+	t.Log("an edit that is taken back while the node is away brings no old result back")
+	node.Unplug()
+	node.Runtime.Remove(second)
+	for _, image := range []harness.Image{first, second} {
+		w.send("j", image, node)
+		j.awaitView(func(v view) bool { return v.Reason == "NodeOffline" && v.Images[0] == image.Ref })
+	}
+	node.Plug()
+	j.awaitView(func(v view) bool { return v.Phase == api.PhaseSucceeded })
+	w.holds(node, first, second)
 }
 
-func TestPresentImageIsNotPulledUnlessThePolicySaysAlways(t *testing.T) {
+func TestFinishedJobWithoutItsDeliveryRunsOnlyWhenEdited(t *testing.T) {
 	w := newWorld(t)
-	node, old := w.node("a"), w.registry.Push("till:stable", small)
-	w.send("first", old, node).succeeds()
-	moved := w.registry.PushImage("till:stable", harness.Build(w, harness.Layer(w, "moved", small)))
-
-	before := len(w.registry.Requests(""))
-	w.pull("default", "image: %q, selector: {names: [%s]}", old.Ref, node.Name).completes(1, 0)
-	if asked := len(w.registry.Requests("")) - before; asked != 0 || !node.Runtime.Has(old) {
-		t.Errorf("IfNotPresent made %d requests, and the node holds %v", asked, node.Runtime.Images())
-	}
-	w.pull("always", "image: %q, imagePullPolicy: Always, selector: {names: [%s]}", old.Ref, node.Name).completes(1, 0)
-	if !node.Runtime.Has(moved) {
-		t.Errorf("Always left the node with %v", node.Runtime.Images())
-	}
+	node, first, second := w.node("a"), w.registry.Push("till:1", small), w.registry.Push("till:2", small)
+	const spec = "image: %q, selector: {names: [%s]}"
+	j := w.pull("j", spec, first.Ref, node.Name)
+	j.completes(1, 0)
+	node.Runtime.Remove(first)
+	w.Kubectl("delete", "-n", w.id, "imagedeliveries", "--all").Run(w)
+	w.awaitNothingLeft()
+	w.pull("j", spec, second.Ref, node.Name)
+	w.awaitImage(node, second)
+	w.holds(node, second)
 }
 
 func TestTimeInTheQueueIsNotCounted(t *testing.T) {

@@ -191,6 +191,9 @@ type view struct {
 	Phase                                       api.Phase
 	Desired, Active, Waiting, Succeeded, Failed int
 	Nodes                                       []jobs.NodeState
+	api.Progress
+	Images  []string
+	Digests []api.ResolvedImage
 }
 
 func (j job) view() (v view) {

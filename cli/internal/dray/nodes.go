@@ -34,6 +34,7 @@ type nodeView struct {
 	// Since is when Connected last changed, or else when the node joined.
 	Since        time.Time         `json:"since"`
 	RuntimeReady bool              `json:"runtimeReady"`
+	Staging      bool              `json:"staging"`
 	Runtime      api.Runtime       `json:"runtime,omitzero"`
 	Disk         api.Disk          `json:"disk,omitzero"`
 	Version      string            `json:"version,omitempty"`
@@ -89,6 +90,7 @@ func (s *session) nodes(ctx context.Context) (nodeList, error) {
 			Name: node.Name, Since: node.CreationTimestamp.Time, Labels: node.Labels,
 			Connected:    meta.IsStatusConditionTrue(status.Conditions, api.ConditionConnected),
 			RuntimeReady: meta.IsStatusConditionTrue(status.Conditions, api.ConditionRuntimeReady),
+			Staging:      meta.IsStatusConditionTrue(status.Conditions, api.ConditionStaging),
 			Runtime:      status.Runtime, Disk: status.Disk, Version: status.Version, Platform: status.Platform,
 		}
 		if connected := meta.FindStatusCondition(status.Conditions, api.ConditionConnected); connected != nil {
@@ -103,21 +105,27 @@ func (s *session) nodes(ctx context.Context) (nodeList, error) {
 }
 
 func writeNodes(w io.Writer, nodes []nodeView, wide bool, now time.Time) error {
-	rows := [][]string{{"NAME", "STATUS", "FOR", "RUNTIME", "DISK", "FREE", "VERSION", "PLATFORM", "LABELS"}}
+	rows := [][]string{{"NAME", "STATUS", "FOR", "RUNTIME", "PULLS", "DISK", "FREE", "VERSION", "PLATFORM", "LABELS"}}
 	for _, node := range nodes {
-		status, used, free := "Connected", "", ""
+		status, pulls, used, free := "Connected", "", "", ""
 		switch {
 		case !node.Connected:
 			status = "Offline"
 		case !node.RuntimeReady:
 			status = "Connected,RuntimeUnavailable"
 		}
+		switch {
+		case node.Staging:
+			pulls = "staged"
+		case node.Runtime.Name != "":
+			pulls = "plain"
+		}
 		if node.Disk != (api.Disk{}) {
 			used, free = fmt.Sprintf("%d%%", node.Disk.UsedPercent), text.Bytes(node.Disk.AvailableBytes)
 		}
 		rows = append(rows, []string{
 			node.Name, status, duration.HumanDuration(max(now.Sub(node.Since), 0)), strings.TrimSpace(node.Runtime.Name + " " + node.Runtime.Version),
-			used, free, node.Version, node.Platform, labels.Set(node.Labels).String(),
+			pulls, used, free, node.Version, node.Platform, labels.Set(node.Labels).String(),
 		})
 	}
 	for i := range rows {

@@ -21,21 +21,24 @@ import (
 
 // jobView is the JSON of dray status. Fields are only ever added.
 type jobView struct {
-	Kind           string           `json:"kind"`
-	Namespace      string           `json:"namespace,omitempty"`
-	Name           string           `json:"name"`
-	Phase          api.Phase        `json:"phase"`
-	Reason         string           `json:"reason,omitempty"`
-	Message        string           `json:"message,omitempty"`
-	StartTime      *metav1.Time     `json:"startTime,omitempty"`
-	CompletionTime *metav1.Time     `json:"completionTime,omitempty"`
-	Desired        int32            `json:"desired"`
-	Active         int32            `json:"active"`
-	Waiting        int32            `json:"waiting"`
-	Succeeded      int32            `json:"succeeded"`
-	Failed         int32            `json:"failed"`
-	Images         []api.Image      `json:"images"`
-	Nodes          []jobs.NodeState `json:"nodes"`
+	Kind           string       `json:"kind"`
+	Namespace      string       `json:"namespace,omitempty"`
+	Name           string       `json:"name"`
+	Phase          api.Phase    `json:"phase"`
+	Reason         string       `json:"reason,omitempty"`
+	Message        string       `json:"message,omitempty"`
+	StartTime      *metav1.Time `json:"startTime,omitempty"`
+	CompletionTime *metav1.Time `json:"completionTime,omitempty"`
+	Desired        int32        `json:"desired"`
+	Active         int32        `json:"active"`
+	Waiting        int32        `json:"waiting"`
+	Succeeded      int32        `json:"succeeded"`
+	Failed         int32        `json:"failed"`
+	api.Progress
+	Images []api.Image `json:"images"`
+	// Digests holds what every node must end with, once a node has resolved it.
+	Digests []api.ResolvedImage `json:"digests,omitempty"`
+	Nodes   []jobs.NodeState    `json:"nodes"`
 }
 
 func statusCommand(f *clusterFlags) *cobra.Command {
@@ -90,6 +93,7 @@ func (s *session) view(ctx context.Context, job *unstructured.Unstructured) (job
 	view.Phase, view.Reason, view.Message = status.Phase, status.Reason, status.Message
 	view.StartTime, view.CompletionTime = status.StartTime, status.CompletionTime
 	view.Desired, view.Active, view.Waiting, view.Succeeded, view.Failed = status.Desired, status.Active, status.Waiting, status.Succeeded, status.Failed
+	view.Progress, view.Digests = status.Progress, status.Images
 	view.Images, view.Nodes = d.Spec.Images, append(view.Nodes, jobs.States(&d, slices.Items)...)
 	return view, nil
 }
@@ -101,7 +105,8 @@ func unplanned(view jobView, job *unstructured.Unstructured) jobView {
 		view.Phase, view.Reason, view.Message = api.PhaseFailed, reason.InvalidSpec, message
 		return view
 	}
-	view.Phase, view.Message = api.PhasePending, "no cloudcore has planned this job; check that one is running in --cloudcore-namespace"
+	view.Phase, view.Message = api.PhasePending, "the job has no current ImageDelivery; if it has finished, "+
+		"kubectl get shows its result, and otherwise check that a cloudcore is running in --cloudcore-namespace"
 	return view
 }
 
@@ -123,7 +128,7 @@ func writeStatus(w io.Writer, view jobView, wide bool) error {
 }
 
 func nodeRows(view jobView) [][]string {
-	rows := [][]string{{"NODE", "PHASE", "IMAGES", "REASON", "MESSAGE"}}
+	rows := [][]string{{"NODE", "PHASE", "IMAGES", "BYTES", "REASON", "MESSAGE"}}
 	for _, node := range view.Nodes {
 		done := 0
 		for _, image := range node.Images {
@@ -132,19 +137,23 @@ func nodeRows(view jobView) [][]string {
 			}
 		}
 		total := cmp.Or(len(node.Images), len(view.Images))
-		rows = append(rows, []string{node.Name, string(node.Phase), fmt.Sprintf("%d/%d", done, total), node.Reason, node.Message})
+		rows = append(rows, []string{
+			node.Name, string(node.Phase), fmt.Sprintf("%d/%d", done, total), text.Progress(node.BytesDone, node.BytesTotal), node.Reason, node.Message,
+		})
 	}
 	return rows
 }
 
 func imageRows(view jobView) [][]string {
-	rows := [][]string{{"NODE", "IMAGE", "PHASE", "DIGEST", "REASON", "MESSAGE"}}
+	rows := [][]string{{"NODE", "IMAGE", "PHASE", "BYTES", "DIGEST", "REASON", "MESSAGE"}}
 	for _, node := range view.Nodes {
 		if len(node.Images) == 0 {
-			rows = append(rows, []string{node.Name, "", string(node.Phase), "", node.Reason, node.Message})
+			rows = append(rows, []string{node.Name, "", string(node.Phase), "", "", node.Reason, node.Message})
 		}
 		for _, image := range node.Images {
-			rows = append(rows, []string{node.Name, image.Image, string(image.Phase), image.Digest, image.Reason, image.Message})
+			rows = append(rows, []string{
+				node.Name, image.Image, string(image.Phase), text.Progress(image.BytesDone, image.BytesTotal), image.Digest, image.Reason, image.Message,
+			})
 		}
 	}
 	return rows

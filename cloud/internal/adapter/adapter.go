@@ -46,7 +46,8 @@ type Kind[J Job] interface {
 	Spec(job J) (api.ImageDeliverySpec, error)
 	// SetStatus rewrites the job's status.
 	SetStatus(job J, status api.ImageDeliveryStatus, nodes []jobs.NodeState)
-	// Verdict reports whether the job's status is final, and its reason.
+	// Verdict reports whether the job's status is final and, as far as it says,
+	// about the present spec; and gives its reason.
 	Verdict(job J) (ended bool, reason string)
 	// Expiry is when to delete the job; zero for never.
 	Expiry(job J) time.Time
@@ -167,7 +168,7 @@ func (a *Adapter[J]) refuse(ctx context.Context, job J, d *api.ImageDelivery, ca
 		Phase: api.PhaseFailed, Reason: reason.InvalidSpec, Message: text.Clean(cause.Error(), messages.MaxMessageBytes),
 		StartTime: &now, CompletionTime: &now,
 	}
-	if _, why := a.Kind.Verdict(job); why != reason.Line(status.Reason, status.Message) {
+	if ended, why := a.Kind.Verdict(job); !ended || why != reason.Line(status.Reason, status.Message) {
 		if err := a.writeStatus(ctx, job, status, nil); err != nil {
 			return err
 		}

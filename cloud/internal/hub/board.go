@@ -51,6 +51,8 @@ func (b *board) update(key client.ObjectKey, slice *api.ImageDeliverySlice) []jo
 		previous = &posting{}
 	}
 
+	newWork := slice != nil && previous.slice != nil &&
+		(slice.Spec.Task != previous.slice.Spec.Task || !slices.Equal(slice.Spec.Digests, previous.slice.Spec.Digests))
 	var changed []jobs.Assignee
 	for node, before := range previous.nodes {
 		after, stays := next.nodes[node]
@@ -60,7 +62,7 @@ func (b *board) update(key client.ObjectKey, slice *api.ImageDeliverySlice) []jo
 				delete(b.byNode, node)
 			}
 		}
-		if !stays || after.Suspended != before.Suspended || slice.Spec.Task != previous.slice.Spec.Task {
+		if !stays || after.Suspended != before.Suspended || newWork {
 			changed = append(changed, node)
 		}
 	}

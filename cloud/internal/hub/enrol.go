@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -22,6 +23,8 @@ import (
 	"drayage.dev/drayage/pkg/messages"
 )
 
+var errEnrolled = errors.New("the node has this name already")
+
 func (h *Hub) serveEnrolment(w http.ResponseWriter, r *http.Request) {
 	var request messages.Enrolment
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, messages.MaxEnrolmentBytes))
@@ -29,11 +32,14 @@ func (h *Hub) serveEnrolment(w http.ResponseWriter, r *http.Request) {
 		h.deny(w, r, refuse(http.StatusBadRequest, "the enrolment is malformed or over %d bytes", messages.MaxEnrolmentBytes))
 		return
 	}
-	if err := h.enrol(r.Context(), &request, peerKey(r)); err != nil {
+	switch err := h.enrol(r.Context(), &request, peerKey(r)); {
+	case errors.Is(err, errEnrolled):
+		w.WriteHeader(http.StatusOK)
+	case err != nil:
 		h.deny(w, r, err)
-		return
+	default:
+		w.WriteHeader(http.StatusCreated)
 	}
-	w.WriteHeader(http.StatusNoContent)
 }
 
 // peerKey is the key that the caller proved, in the TLS handshake, that it holds.
@@ -61,7 +67,7 @@ func (h *Hub) enrol(ctx context.Context, request *messages.Enrolment, key string
 		return err
 	case err == nil && existing.Spec.PublicKey == key:
 		// This grants nothing new, so a join can be finished after its token has run out.
-		return nil
+		return errEnrolled
 	case time.Now().After(expiry):
 		return refuse(http.StatusGone, "the token expired at %s; get a new one with dray gettoken", expiry.UTC().Format(time.RFC3339))
 	case err == nil:

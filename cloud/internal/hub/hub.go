@@ -18,6 +18,7 @@ import (
 
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/cloud/internal/presence"
+	"drayage.dev/drayage/internal/wake"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 	"drayage.dev/drayage/pkg/messages"
@@ -67,7 +68,7 @@ func New(config Config) *Hub {
 }
 
 // Ready reports whether the hub takes nodes.
-func (h *Hub) Ready() bool { return h.ready.Load() }
+func (h *Hub) Ready() bool { return h.ready.Load() && h.lease.Held() }
 
 // Run serves until ctx is done, then hangs up and records that it has.
 func (h *Hub) Run(ctx context.Context) error {
@@ -83,6 +84,7 @@ func (h *Hub) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	background.Go(func() { h.lease.Keep(ctx, h.Log) })
 	background.Go(func() { h.presenceLoop.Run(ctx, h.Log, presenceWriters, h.recordPresence) })
+	background.Go(func() { h.shedWhileCutOff(ctx) })
 	background.Go(func() { h.reports.run(ctx) })
 	background.Go(func() { h.followSecrets(ctx) })
 
@@ -132,6 +134,16 @@ func (h *Hub) serve(ctx context.Context, tlsConfig *tls.Config) error {
 	defer h.ready.Store(false)
 	h.Log.Info("hub is serving", "address", h.Listener.Addr().String())
 	return server.Serve(tls.NewListener(h.Listener, tlsConfig))
+}
+
+// shedWhileCutOff hangs up once the Lease has lapsed. The nodes count as offline
+// by then, and another replica may still have the API server.
+func (h *Hub) shedWhileCutOff(ctx context.Context) {
+	for wake.Sleep(ctx, time.Second) {
+		if !h.lease.Held() {
+			h.sessions.endAll(errCutOff)
+		}
+	}
 }
 
 func (h *Hub) wake(nodes []jobs.Assignee) {

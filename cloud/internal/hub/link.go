@@ -22,6 +22,9 @@ func (h *Hub) serveLink(w http.ResponseWriter, r *http.Request) {
 	if err == nil && !slices.Contains(websocket.Subprotocols(r), messages.Protocol) {
 		err = refuse(http.StatusUpgradeRequired, "this hub speaks only %s; upgrade cloudcore before edgecore", messages.Protocol)
 	}
+	if err == nil && !h.lease.Held() {
+		err = errCutOff
+	}
 	if err != nil {
 		h.deny(w, r, err)
 		return
@@ -55,7 +58,10 @@ func (h *Hub) authenticate(ctx context.Context, name, key string) (jobs.Assignee
 	return jobs.Assignee{}, refuse(http.StatusForbidden, "no EdgeNode named %s has this device's key; run edgecore join again", name)
 }
 
-var errReplaced = errors.New("a newer connection of the node replaced this one")
+var (
+	errReplaced = errors.New("a newer connection of the node replaced this one")
+	errCutOff   = errors.New("the hub has lost the API server")
+)
 
 // sessionSet holds each node's newest connection to this hub.
 type sessionSet struct {
@@ -80,6 +86,14 @@ func (set *sessionSet) remove(s *session) {
 	defer set.mu.Unlock()
 	if set.byName[s.node.Name] == s {
 		delete(set.byName, s.node.Name)
+	}
+}
+
+func (set *sessionSet) endAll(cause error) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for _, s := range set.byName {
+		s.end(cause)
 	}
 }
 

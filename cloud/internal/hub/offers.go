@@ -20,6 +20,9 @@ type offer struct {
 	// task is shared between nodes, and replaced when its credentials change.
 	task  *messages.Task
 	slice client.ObjectKey
+	// digests and members are the slice's.
+	digests []string
+	members int
 	jobs.Assignment
 }
 
@@ -39,7 +42,7 @@ func (s *session) offers(ctx context.Context) ([]offer, error) {
 			return nil, err
 		}
 		if !slices.ContainsFunc(offers, func(o offer) bool { return o.task.GetId() == task.GetId() }) {
-			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.nodes[s.node]})
+			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.slice.Spec.Digests, len(p.slice.Spec.Nodes), p.nodes[s.node]})
 		}
 	}
 	return offers, nil
@@ -74,7 +77,8 @@ func (s *session) replaceOffers(offers []offer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	same := slices.EqualFunc(s.offered, offers, func(a, b offer) bool {
-		return a.slice == b.slice && a.Suspended == b.Suspended && (a.task == b.task || proto.Equal(a.task, b.task))
+		return a.slice == b.slice && a.Suspended == b.Suspended && slices.Equal(a.digests, b.digests) &&
+			(a.task == b.task || proto.Equal(a.task, b.task))
 	})
 	s.offered = offers
 	return !same
@@ -96,6 +100,9 @@ func taskSet(offers []offer) *messages.HubFrame {
 	for _, o := range offers {
 		task := proto.CloneOf(o.task)
 		task.Origin, task.Revision, task.Suspended = o.slice.String(), o.Revision, o.Suspended
+		for i, digest := range o.digests[:min(len(o.digests), len(task.GetImages()))] {
+			task.Images[i].Digest = digest
+		}
 		set.Tasks = append(set.Tasks, task)
 	}
 	return &messages.HubFrame{Body: &messages.HubFrame_Tasks{Tasks: set}}

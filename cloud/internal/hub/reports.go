@@ -20,10 +20,24 @@ import (
 	"drayage.dev/drayage/pkg/messages"
 )
 
-const reportWriters = 4
+const (
+	reportWriters = 4
+	// progressHold, times the nodes in a slice, is how long progress waits for
+	// company. A full slice is then written every 5 s, however busy its nodes.
+	progressHold = 25 * time.Millisecond
+	// maxImageBytes keeps a node's made-up sizes from overflowing the totals.
+	maxImageBytes = 1 << 40
+)
 
-// reportWriter takes reports to their slices. A write goes out at once when
-// none is in flight for that slice; what arrives meanwhile shares the next.
+func holdFor(r *messages.Report, members int) time.Duration {
+	if r.Ended() {
+		return 0
+	}
+	return time.Duration(members) * progressHold
+}
+
+// reportWriter takes reports to their slices. A node's final report is written
+// at once when no write is in flight for that slice, and otherwise shares the next.
 type reportWriter struct {
 	cluster *kube.Cluster
 	log     *slog.Logger
@@ -47,14 +61,14 @@ func newReportWriter(ctx context.Context, c *kube.Cluster, log *slog.Logger) *re
 
 func (w *reportWriter) run(ctx context.Context) { w.loop.Run(ctx, w.log, reportWriters, w.flush) }
 
-func (w *reportWriter) submit(slice client.ObjectKey, report api.NodeReport, acknowledge func(string, int64)) {
+func (w *reportWriter) submit(slice client.ObjectKey, report api.NodeReport, hold time.Duration, acknowledge func(string, int64)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.pending[slice] == nil {
 		w.pending[slice] = batch{}
 	}
 	w.pending[slice][report.Name] = &submission{report, acknowledge}
-	w.loop.Add(slice)
+	w.loop.AddAfter(slice, hold)
 }
 
 func (w *reportWriter) flush(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
@@ -121,8 +135,10 @@ func nodeReport(node jobs.Assignee, r *messages.Report) api.NodeReport {
 			entry.Reason = reason.PullFailed
 		}
 		if digestForm.MatchString(image.GetDigest()) {
-			entry.Digest = image.GetDigest()
+			entry.Digest, entry.Resolved = image.GetDigest(), image.GetResolved()
 		}
+		entry.BytesTotal = min(max(image.GetBytesTotal(), 0), maxImageBytes)
+		entry.BytesDone = min(max(image.GetBytesDone(), 0), entry.BytesTotal)
 		out.Images = append(out.Images, entry)
 	}
 	return out

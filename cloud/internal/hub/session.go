@@ -86,7 +86,7 @@ func (s *session) read() error {
 			s.presenceChanged()
 		case *messages.NodeFrame_Report:
 			if o, ok := s.offerOf(body.Report.GetTaskId()); ok && len(body.Report.GetImages()) == len(o.task.GetImages()) {
-				s.hub.reports.submit(o.slice, nodeReport(s.node, body.Report), s.acknowledge)
+				s.hub.reports.submit(o.slice, nodeReport(s.node, body.Report), holdFor(body.Report, o.members), s.acknowledge)
 			}
 		}
 	}

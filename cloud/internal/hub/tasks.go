@@ -35,10 +35,12 @@ type taskBuilder struct {
 
 	mu    sync.Mutex
 	built map[string]*messages.Task
+	// forbidden holds since when each Secret has been refused to cloudcore.
+	forbidden map[client.ObjectKey]time.Time
 }
 
 func newTaskBuilder(c *kube.Cluster) *taskBuilder {
-	return &taskBuilder{cluster: c, built: map[string]*messages.Task{}}
+	return &taskBuilder{cluster: c, built: map[string]*messages.Task{}, forbidden: map[client.ObjectKey]time.Time{}}
 }
 
 // taskKey has the namespace in it, so that a slice cannot borrow another
@@ -73,8 +75,7 @@ func (b *taskBuilder) build(ctx context.Context, slice *api.ImageDeliverySlice, 
 		key := client.ObjectKey{Namespace: cmp.Or(secret.Namespace, slice.Namespace), Name: secret.Name}
 		if _, done := read[key]; !done {
 			logins, err := pullsecret.Read(ctx, b.cluster.Live, key)
-			unusable, ok := errors.AsType[*pullsecret.UnusableError](err)
-			if err != nil && (!ok || (unusable.Forbidden && b.cached(taskKey(slice)) != nil)) {
+			if !b.settled(key, err) {
 				return nil, err // Nodes keep the logins that they have.
 			}
 			read[key] = logins
@@ -86,6 +87,19 @@ func (b *taskBuilder) build(ctx context.Context, slice *api.ImageDeliverySlice, 
 	defer b.mu.Unlock()
 	b.built[taskKey(slice)] = task
 	return task, nil
+}
+
+// settled reports whether a read of a Secret is to be believed.
+func (b *taskBuilder) settled(key client.ObjectKey, err error) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	unusable, ok := errors.AsType[*pullsecret.UnusableError](err)
+	if !ok || !unusable.Forbidden {
+		delete(b.forbidden, key)
+		return err == nil || ok
+	}
+	b.forbidden[key] = cmp.Or(b.forbidden[key], time.Now())
+	return time.Since(b.forbidden[key]) > pullsecret.Grace
 }
 
 func (b *taskBuilder) keepOnly(keys map[string][]*posting) {

@@ -40,6 +40,8 @@ type page struct {
 	delivery    types.UID
 	generations map[types.UID]int64
 	written     time.Time
+	// secretMissed is when a required Secret was first found unusable; zero if none is.
+	secretMissed time.Time
 }
 
 func newLedger(c *kube.Cluster) *ledger {
@@ -97,6 +99,10 @@ func (l *ledger) forget(key client.ObjectKey) {
 func (l *ledger) write(ctx context.Context, d *api.ImageDelivery, out jobs.Outcome) error {
 	var writes errgroup.Group
 	writes.SetLimit(sliceWriters)
+	for _, slice := range out.Delete {
+		writes.Go(func() error { return l.cluster.Delete(ctx, &slice) })
+	}
+	_ = writes.Wait() // The next Wait returns the same error.
 	var written []*api.ImageDeliverySlice
 	for _, slice := range out.Create {
 		slice := slice.DeepCopy()
@@ -107,9 +113,6 @@ func (l *ledger) write(ctx context.Context, d *api.ImageDelivery, out jobs.Outco
 		slice := slice.DeepCopy()
 		written = append(written, slice)
 		writes.Go(func() error { return l.replaceSpec(ctx, slice) })
-	}
-	for _, slice := range out.Delete {
-		writes.Go(func() error { return l.cluster.Delete(ctx, &slice) })
 	}
 	if err := writes.Wait(); err != nil {
 		l.forget(client.ObjectKeyFromObject(d))

@@ -3,6 +3,7 @@
 package planner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/cloud/internal/pullsecret"
 	"drayage.dev/drayage/internal/reason"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
@@ -134,12 +136,15 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 	}
 	starting := !jobs.Started(d) || d.Status.Phase.Ended()
 	if starting {
+		missed := &t.ledger.page(d).secretMissed
 		switch unusable, err := t.checkSecrets(ctx, d); {
 		case err != nil:
 			return out, false, err
 		case unusable != nil:
-			return jobs.Refuse(in, reason.InvalidSecret, unusable.Error()), in.Now.Sub(d.CreationTimestamp.Time).Abs() > secretGrace, nil
+			*missed = cmp.Or(*missed, in.Now)
+			return jobs.Refuse(in, reason.InvalidSecret, unusable.Error()+", then submit the job again"), in.Now.Sub(*missed) > pullsecret.Grace, nil
 		}
+		*missed = time.Time{}
 	}
 
 	if in.Nodes, err = t.fleet.cached(ctx); err != nil {

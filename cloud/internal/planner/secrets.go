@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -13,9 +12,6 @@ import (
 	"drayage.dev/drayage/internal/reason"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
-
-// secretGrace lets a Secret that is applied along with its job arrive second.
-const secretGrace = 5 * time.Second
 
 // checkSecrets returns the first required Secret that cannot be used, and
 // warns of optional ones.

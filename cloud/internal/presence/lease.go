@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -29,6 +30,7 @@ type Lease struct {
 
 	cluster *kube.Cluster
 	name    string
+	renewed atomic.Pointer[time.Time]
 }
 
 // NewLease names the Lease after the replica and its holder after the process,
@@ -57,7 +59,14 @@ func (l *Lease) Renew(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("renewing the hub's Lease: %w", err)
 	}
+	l.renewed.Store(new(time.Now()))
 	return nil
+}
+
+// Held reports whether the Lease is fresh enough for the leader to believe it.
+func (l *Lease) Held() bool {
+	renewed := l.renewed.Load()
+	return renewed != nil && time.Since(*renewed) < leaseDuration
 }
 
 // Keep renews the Lease until ctx is done.

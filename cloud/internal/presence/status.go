@@ -38,6 +38,12 @@ func SetConnected(s *api.EdgeNodeStatus, connection api.Connection, info *messag
 	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
 		Type: api.ConditionRuntimeReady, Status: metav1.ConditionTrue, Reason: "RuntimeReady", Message: "the container runtime answers",
 	})
+	staging := metav1.Condition{Type: api.ConditionStaging, Status: metav1.ConditionTrue, Reason: "Staging", Message: "transfers resume from the byte"}
+	if !info.GetStaging() {
+		staging.Status, staging.Reason = metav1.ConditionFalse, "PlainPull"
+		staging.Message = text.Clean(info.GetNoStagingCause(), messages.MaxMessageBytes)
+	}
+	meta.SetStatusCondition(&s.Conditions, staging)
 	s.Runtime = api.Runtime{
 		Name:    text.Clean(info.GetRuntimeName(), maxNameBytes),
 		Version: text.Clean(info.GetRuntimeVersion(), maxNameBytes),

@@ -3,6 +3,7 @@ package pullsecret
 import (
 	"context"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,7 +11,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// UnusableError is a fault of the Secret itself, which trying again cannot mend.
+// Grace is how long to wait before believing an UnusableError. A Secret that is
+// applied along with its job may arrive second.
+const Grace = 5 * time.Second
+
+// UnusableError is a fault of the Secret itself.
 type UnusableError struct {
 	Secret client.ObjectKey
 	Cause  string

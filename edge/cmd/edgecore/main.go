@@ -6,9 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
+	"time"
 
+	containerdlog "github.com/containerd/log"
 	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
 
@@ -18,6 +21,7 @@ import (
 	"drayage.dev/drayage/edge/internal/nodedir"
 	"drayage.dev/drayage/edge/internal/precheck"
 	"drayage.dev/drayage/edge/internal/runner"
+	"drayage.dev/drayage/edge/internal/stage"
 	"drayage.dev/drayage/edge/internal/store"
 	"drayage.dev/drayage/edge/join"
 	"drayage.dev/drayage/internal/command"
@@ -29,6 +33,8 @@ import (
 type options struct {
 	root           string
 	maxUsedPercent int32
+	hostsDir       string
+	partialMaxAge  time.Duration
 	logging        logging.Options
 }
 
@@ -42,6 +48,8 @@ func main() {
 	}
 	root.Flags().StringVar(&o.root, "root", string(nodedir.Default), "directory of the node's state")
 	root.Flags().Int32Var(&o.maxUsedPercent, "disk-max-used-percent", precheck.DefaultMaxUsedPercent, "pull nothing that takes the runtime's disk above this")
+	root.Flags().StringVar(&o.hostsDir, "registry-hosts-dir", "", "directories of hosts.toml files, with colons between them (default: the runtime's)")
+	root.Flags().DurationVar(&o.partialMaxAge, "partial-max-age", 24*time.Hour, "running time for which a half-fetched image that no job wants is kept")
 	o.logging.AddFlags(root.Flags())
 	root.AddCommand(join.Command(os.Executable), join.ResetCommand())
 	os.Exit(command.Main(root))
@@ -51,10 +59,15 @@ func run(ctx context.Context, o options) (err error) {
 	if o.maxUsedPercent < 0 || o.maxUsedPercent > 100 {
 		return fmt.Errorf("--disk-max-used-percent is %d; give a number from 0 to 100", o.maxUsedPercent)
 	}
+	if o.partialMaxAge <= 0 {
+		return errors.New("--partial-max-age must be above 0, such as 24h")
+	}
 	log, err := o.logging.Logger(os.Stderr)
 	if err != nil {
 		return err
 	}
+	// containerd's library would log whole URLs, signatures and all. Its errors come back to us anyway.
+	containerdlog.L.Logger.SetOutput(io.Discard)
 	dir := nodedir.Dir(o.root)
 	config, err := dir.Config()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -93,14 +106,16 @@ func run(ctx context.Context, o options) (err error) {
 
 	news, pulse := wake.New(), &link.Pulse{}
 	disk := &precheck.Disk{ImageDir: runtime.ImageDir, MaxUsedPercent: o.maxUsedPercent}
-	watcher := &monitor.Monitor{Runtime: runtime, Disk: disk, Changed: news}
+	stager := stage.New(runtime, disk, o.hostsDir, log.With("module", "stage"))
+	watcher := &monitor.Monitor{Runtime: runtime, Disk: disk, WhyNoStaging: stager.WhyNoStaging, Changed: news}
 	tasks, err := runner.New(runner.Config{
-		Store: db, Runtime: runtime, Disk: disk, Load: precheck.Load{Proc: proc}, Hub: pulse,
+		Store: db, Runtime: stager, Disk: disk, Load: precheck.Load{Proc: proc}, Hub: pulse,
 		Changed: news, Log: log.With("module", "runner"),
 	})
 	if err != nil {
 		return err
 	}
+	sweeper := stager.Sweeper(tasks.Wanted, db, o.partialMaxAge)
 	uplink := &link.Link{
 		Client: client, Hubs: config.Hubs, Node: config.NodeName, Tasks: tasks, Info: watcher.Info,
 		Changed: news, Pulse: pulse, Log: log.With("module", "link"),
@@ -109,6 +124,7 @@ func run(ctx context.Context, o options) (err error) {
 	module.Run(ctx, log,
 		module.Module{Name: "runner", Run: tasks.Run},
 		module.Module{Name: "monitor", Run: watcher.Run},
+		module.Module{Name: "sweeper", Run: sweeper.Run},
 		module.Module{Name: "link", Run: uplink.Run},
 	)
 	log.Info("stopped")

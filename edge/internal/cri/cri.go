@@ -87,35 +87,52 @@ func (r *Runtime) ImageDir(ctx context.Context) (string, error) {
 	return info.GetImageFilesystems()[0].GetFsId().GetMountpoint(), nil
 }
 
-// Lookup asks whether the runtime has an image, and under which manifest digest.
-func (r *Runtime) Lookup(ctx context.Context, reference string) (digest string, present bool, err error) {
+// Lookup asks whether the runtime has an image, and under which manifest
+// digests of its repository. There are several when manifests share a config,
+// and none for an image that was imported.
+func (r *Runtime) Lookup(ctx context.Context, reference string) (digests []string, present bool, err error) {
 	query, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	found, err := r.images.ImageStatus(query, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: reference}})
 	if err != nil {
-		return "", false, r.blame(ctx, err)
+		return nil, false, r.Blame(ctx, err)
 	}
-	return digestOf(reference, found.GetImage().GetRepoDigests()), found.GetImage() != nil, nil
-}
-
-// digestOf gives none when the runtime knows the image under several, as it
-// does when two manifests share a config.
-func digestOf(reference string, repoDigests []string) string {
-	if _, digest, ok := strings.Cut(reference, "@"); ok {
-		return digest
+	if found.GetImage() == nil {
+		return nil, false, nil
 	}
-	repository := reference[:max(strings.LastIndex(reference, ":"), 0)]
-	var only string
-	for _, known := range repoDigests {
+	repository, digest := Split(reference)
+	if digest != "" {
+		return []string{digest}, true, nil
+	}
+	for _, known := range found.GetImage().GetRepoDigests() {
 		if digest, ok := strings.CutPrefix(known, repository+"@"); ok {
-			if only != "" {
-				return ""
-			}
-			only = digest
+			digests = append(digests, digest)
 		}
 	}
-	return only
+	return digests, true, nil
 }
+
+// Split takes a fully qualified reference apart. One with a tag has no digest.
+func Split(reference string) (repository, digest string) {
+	if repository, digest, ok := strings.Cut(reference, "@"); ok {
+		return repository, digest
+	}
+	return reference[:max(strings.LastIndex(reference, ":"), 0)], ""
+}
+
+// Config returns the runtime's own account of its configuration, if it gives one.
+func (r *Runtime) Config(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	status, err := r.runtime.Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
+	if err != nil {
+		return "", r.unavailable(err)
+	}
+	return status.GetInfo()["config"], nil
+}
+
+// Conn is the connection, on which containerd serves its own API too.
+func (r *Runtime) Conn() grpc.ClientConnInterface { return r.conn }
 
 // Pull has the runtime pull an image, with no login if login is nil. It
 // returns once the image would survive a power cut, which the runtime does not
@@ -123,17 +140,14 @@ func digestOf(reference string, repoDigests []string) string {
 func (r *Runtime) Pull(ctx context.Context, reference string, login *messages.Credential) error {
 	request := &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: reference}}
 	if login != nil {
-		request.Auth = &runtimeapi.AuthConfig{
-			Username: login.GetUsername(), Password: login.GetPassword(),
-			IdentityToken: login.GetIdentityToken(), RegistryToken: login.GetRegistryToken(),
-		}
-		if login.GetIdentityToken() != "" {
-			// Docker stores a placeholder name beside a token, and containerd would prefer the name.
-			request.Auth.Username, request.Auth.Password = "", ""
+		request.Auth = &runtimeapi.AuthConfig{IdentityToken: login.GetIdentityToken(), RegistryToken: login.GetRegistryToken()}
+		// Docker stores a placeholder name beside a token, and containerd would prefer the name.
+		if login.GetIdentityToken() == "" {
+			request.Auth.Username, request.Auth.Password = login.GetUsername(), login.GetPassword()
 		}
 	}
 	if _, err := r.images.PullImage(ctx, request); err != nil {
-		return r.blame(ctx, err)
+		return r.Blame(ctx, err)
 	}
 	return r.sync(ctx)
 }
@@ -150,8 +164,8 @@ func (r *Runtime) sync(ctx context.Context) error {
 	return errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close())
 }
 
-// blame tells a runtime that went away from a request that it refused.
-func (r *Runtime) blame(ctx context.Context, err error) error {
+// Blame tells a runtime that went away from a request that it refused.
+func (r *Runtime) Blame(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

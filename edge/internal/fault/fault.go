@@ -4,6 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"drayage.dev/drayage/internal/reason"
 )
@@ -12,6 +13,8 @@ import (
 // and the next step. The runner decides from the reason what happens next.
 type Error struct {
 	Reason, Message string
+	// RetryAfter is how long the registry has asked the node to stay away.
+	RetryAfter time.Duration
 }
 
 func (e *Error) Error() string { return reason.Line(e.Reason, e.Message) }

@@ -8,41 +8,68 @@ import (
 
 // CRI hands over a registry's errors as text, so text is what there is to go by.
 var pullFaults = []struct {
-	pattern          *regexp.Regexp
-	reason, nextStep string
+	pattern *regexp.Regexp
+	reason  string
 }{
-	{
-		regexp.MustCompile(`(?i)no space left on device|disk quota exceeded`),
-		reason.InsufficientDisk, "free some space on the node",
-	},
+	{regexp.MustCompile(`(?i)no space left on device|disk quota exceeded`), reason.InsufficientDisk},
+	{regexp.MustCompile(`(?i)\b429 too many requests|toomanyrequests: `), reason.RateLimited},
+	{regexp.MustCompile(`(?i)no match for platform|no image found in .* for architecture`), reason.PlatformMismatch},
 	{
 		regexp.MustCompile(`(?i)\b401 unauthorized|\b403 forbidden|unauthorized: |authorization failed|access denied|authentication required|no basic auth credentials|invalid username/password`),
-		reason.Unauthorized, "check the image's name, and that the job's pull secret has a valid login for this registry",
+		reason.Unauthorized,
 	},
 	{
-		regexp.MustCompile(`(?i)dial tcp|no such host|connection refused|connection reset|broken pipe|i/o timeout|network is unreachable|no route to host|handshake timeout|timeout awaiting|timed out|deadline exceeded|context canceled|(?-i:\bEOF\b)|http2: |stream error`),
-		reason.RegistryUnreachable, "check the node's link, DNS and proxy, and that the registry is up",
+		regexp.MustCompile(`(?i)dial tcp|no such host|connection refused|connection reset|broken pipe|i/o timeout|network is unreachable|no route to host|handshake timeout|timeout awaiting|timed out|deadline exceeded|context canceled|(?-i:\bEOF\b)|http2: |stream error|server closed idle connection|\b50[234] (bad gateway|service unavailable|gateway timeout)`),
+		reason.RegistryUnreachable,
 	},
-	{
-		regexp.MustCompile(`(?i): not found|\b404 not found|manifest unknown|name unknown|no match for platform`),
-		reason.ImageNotFound, "check the image's name and tag, and that it has been pushed",
-	},
-	{
-		regexp.MustCompile(`(?i)x509: |tls: |HTTP response to HTTPS client`),
-		reason.PullFailed, "give the node's runtime this registry's CA or scheme, in its hosts.toml",
-	},
+	{regexp.MustCompile(`(?i): not found|\b404 not found|manifest unknown|name unknown`), reason.ImageNotFound},
 }
 
-// A redirect to a CDN is signed in its query, which is as good as a password.
-var urlSecrets = regexp.MustCompile(`(https?://)(?:[^\s"/@]*@)?([^\s"?]*)(?:\?[^\s"]*)?`)
+var (
+	tlsFault = regexp.MustCompile(`x509: |tls: |HTTP response to HTTPS client`)
+	// A redirect to a CDN is signed in its query, which is as good as a password.
+	urlSecrets = regexp.MustCompile(`(https?://)(?:[^\s"/@]*@)?([^\s"?]*)(?:\?[^\s"]*)?`)
+)
 
 // OfPull sorts the text of a failed pull under a reason.
 func OfPull(cause string) *Error {
-	cause = urlSecrets.ReplaceAllString(cause, "$1$2")
 	for _, f := range pullFaults {
-		if f.pattern.MatchString(cause) {
-			return New(f.reason, "%s; %s", cause, f.nextStep)
+		if f.pattern.MatchString(urlSecrets.ReplaceAllString(cause, "")) {
+			return Pull(f.reason, cause)
 		}
 	}
-	return New(reason.PullFailed, "%s; see the runtime's log on the node", cause)
+	return Pull(reason.PullFailed, cause)
+}
+
+// Pull makes the Error of a failed pull whose reason is known.
+func Pull(why, cause string) *Error {
+	cause = urlSecrets.ReplaceAllString(cause, "$1$2")
+	return New(why, "%s; %s", cause, nextStep(why, cause))
+}
+
+func nextStep(why, cause string) string {
+	switch why {
+	case reason.InsufficientDisk:
+		return "free some space on the node"
+	case reason.RateLimited:
+		return "the node will ask again by itself; a login or a mirror may raise the limit"
+	case reason.PlatformMismatch:
+		return "build the image for the node's platform, or leave the node out"
+	case reason.Unauthorized:
+		return "check the image's name, and that the job's pull secret has a valid login for this registry"
+	case reason.RegistryUnreachable:
+		return "check the node's link, DNS and proxy, and that the registry is up"
+	case reason.ImageNotFound:
+		return "check the image's name and tag, and that it has been pushed"
+	case reason.InvalidImage:
+		return "build and push the image again"
+	case reason.CorruptContent:
+		return "check the registry, and any mirror or proxy on the way"
+	case reason.DigestUnavailable:
+		return "the tag has moved since the job began; submit it again to deliver the new content"
+	}
+	if tlsFault.MatchString(cause) {
+		return "check the node's clock, and give its runtime this registry's CA or scheme in hosts.toml"
+	}
+	return "see the logs of edgecore and the runtime on the node"
 }

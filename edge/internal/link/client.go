@@ -48,27 +48,28 @@ func NewClient(key crypto.Signer, caHash string) (*Client, error) {
 	return &Client{tls: config, dialer: net.Dialer{Timeout: connectTimeout, KeepAlive: -1}}, err
 }
 
-// Enrol asks the hub at an address to pin this client's key.
-func (c *Client) Enrol(ctx context.Context, address string, enrolment *messages.Enrolment) error {
+// Enrol asks the hub at an address to pin this client's key, and reports
+// whether it had already.
+func (c *Client) Enrol(ctx context.Context, address string, enrolment *messages.Enrolment) (known bool, err error) {
 	body, err := proto.Marshal(enrolment)
 	if err != nil {
-		return err
+		return false, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+address+messages.EnrolPath, bytes.NewReader(body))
 	if err != nil {
-		return err
+		return false, err
 	}
 	transport := http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: c.dialer.DialContext, TLSClientConfig: c.tls, DisableKeepAlives: true}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return err
+		return false, err
 	}
-	if response.StatusCode != http.StatusNoContent {
-		return errors.Join(refusal(response), response.Body.Close())
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
+		return false, errors.Join(refusal(response), response.Body.Close())
 	}
-	return response.Body.Close()
+	return response.StatusCode == http.StatusOK, response.Body.Close()
 }
 
 // Dial opens the link to the hub at an address. heard is as in messages.NewConn.

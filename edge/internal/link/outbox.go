@@ -3,6 +3,8 @@ package link
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -10,8 +12,12 @@ import (
 const (
 	// firstProgressDelay lets a quick task get by with a single report.
 	firstProgressDelay = 300 * time.Millisecond
-	progressInterval   = 2 * time.Second
-	resendInterval     = 30 * time.Second
+	// Progress goes out every tenth of the time that the task has run, within
+	// these bounds, and in no more than this many bytes a second.
+	minProgressInterval    = 2 * time.Second
+	maxProgressInterval    = time.Minute
+	progressBytesPerSecond = 200
+	resendInterval         = 30 * time.Second
 )
 
 // outbox decides when each task's report goes out on one connection.
@@ -58,7 +64,8 @@ func (m *postmark) due(report *messages.Report) time.Time {
 	case m.sent == 0:
 		return m.seen.Add(firstProgressDelay)
 	}
-	return m.sentAt.Add(progressInterval)
+	byAge := min(max(m.sentAt.Sub(m.seen)/10, minProgressInterval), maxProgressInterval)
+	return m.sentAt.Add(max(byAge, time.Duration(proto.Size(report))*time.Second/progressBytesPerSecond))
 }
 
 func (o *outbox) acknowledged(ack *messages.Ack) {

@@ -21,8 +21,8 @@ func TestOutboxThrottlesProgressAndResendsUntilAcknowledged(t *testing.T) {
 	}{
 		{0, 1, running, 0, false, firstProgressDelay},
 		{firstProgressDelay, 1, running, 0, true, resendInterval},
-		{0, 2, running, 1, false, progressInterval},
-		{progressInterval, 3, running, 0, true, resendInterval},
+		{0, 2, running, 1, false, minProgressInterval},
+		{minProgressInterval, 3, running, 0, true, resendInterval},
 		{0, 4, done, 0, true, resendInterval},
 		{resendInterval, 4, done, 3, true, resendInterval},
 		{resendInterval, 4, done, 4, false, time.Hour},

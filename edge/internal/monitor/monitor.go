@@ -26,6 +26,8 @@ const (
 type Monitor struct {
 	Runtime *cri.Runtime
 	Disk    *precheck.Disk
+	// WhyNoStaging is empty when the runtime takes staged pulls.
+	WhyNoStaging func(context.Context) (string, error)
 	// Changed is notified when there is news that is worth its bytes.
 	Changed wake.Signal
 
@@ -56,6 +58,10 @@ func (m *Monitor) look(ctx context.Context) *messages.NodeInfo {
 	var err error
 	if info.RuntimeName, info.RuntimeVersion, err = m.Runtime.Version(ctx); err == nil {
 		usage, err = m.Disk.Usage(ctx)
+	}
+	if err == nil {
+		info.NoStagingCause, err = m.WhyNoStaging(ctx)
+		info.Staging = err == nil && info.GetNoStagingCause() == ""
 	}
 	if err != nil {
 		info.RuntimeError = fault.Of(err).Message

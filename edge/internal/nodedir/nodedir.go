@@ -116,7 +116,7 @@ func (d Dir) Lock() (io.Closer, error) {
 	}
 	err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		err = fmt.Errorf("another edgecore is running on %s; stop it first, or use another --root", d)
+		err = fmt.Errorf("another edgecore is running on %s; stop it first", d)
 	}
 	if err != nil {
 		return nil, errors.Join(err, f.Close())

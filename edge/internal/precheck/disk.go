@@ -59,3 +59,36 @@ func (d *Disk) Check(ctx context.Context) error {
 		"the disk that holds the runtime's images is %d%% used, with %s free, and the ceiling is %d%%; free some space, or raise edgecore's --disk-max-used-percent",
 		usage.Percent(), text.Bytes(usage.Available), d.MaxUsedPercent)
 }
+
+// Fit fails unless the filesystem stays under the ceiling with an image's
+// needs, and those of the other pulls under way, added.
+func (d *Disk) Fit(ctx context.Context, need Need) error {
+	usage, err := d.Usage(ctx)
+	if err != nil {
+		return err
+	}
+	return fit(usage, need, d.MaxUsedPercent)
+}
+
+// Need is the space, in bytes, that a pull has yet to take.
+type Need struct {
+	Download, Unpacked int64
+	// Others is the same for all other pulls under way.
+	Others int64
+}
+
+func fit(usage Usage, need Need, ceiling int32) error {
+	own := need.Download + need.Unpacked
+	room := (usage.Used+usage.Available)*int64(ceiling)/100 - usage.Used
+	if own == 0 || own+need.Others <= room {
+		return nil
+	}
+	others := ""
+	if need.Others > 0 {
+		others = ", and other pulls need " + text.Bytes(need.Others)
+	}
+	return fault.New(reason.InsufficientDisk,
+		"the image needs %s (%s to download and about %s unpacked)%s; the disk has %s free, of which %s can be used since the ceiling is %d%%; "+
+			"free some space, or raise edgecore's --disk-max-used-percent",
+		text.Bytes(own), text.Bytes(need.Download), text.Bytes(need.Unpacked), others, text.Bytes(usage.Available), text.Bytes(max(room, 0)), ceiling)
+}

@@ -2,6 +2,9 @@ package runner
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"drayage.dev/drayage/edge/internal/fault"
@@ -9,20 +12,26 @@ import (
 	"drayage.dev/drayage/pkg/messages"
 )
 
+var errOverruled = errors.New("the fleet has settled on another digest")
+
 // result is how one attempt at one image went.
 type result struct {
-	digest string
-	err    error
-	// cutOff means that neither the registry nor a hub was in reach.
-	cutOff bool
+	// succeeded completes the image's report when err is nil.
+	succeeded func(*messages.ImageReport)
+	err       error
+	circumstances
 }
 
 func (w *worker) attempt(ctx context.Context, image int) result {
 	record := w.snapshot()
-	reference := record.Task.GetImages()[image].GetReference()
-	if !record.Task.GetAlwaysPull() {
-		if digest, present, err := w.Runtime.Lookup(ctx, reference); present || err != nil {
-			return result{digest: digest, err: err}
+	if record.overruled(image) {
+		return result{err: errOverruled}
+	}
+	reference, wanted := record.Task.GetImages()[image].GetReference(), record.wanted(image)
+	// A digest says all that the registry could, so it answers Always too.
+	if !record.Task.GetAlwaysPull() || wanted != "" {
+		if digest, present, err := w.holds(ctx, reference, wanted); present || err != nil {
+			return result{succeeded: success(digest, false, ""), err: err}
 		}
 	}
 	if left, timeout := remaining(record.Task, record.Effort); left <= 0 {
@@ -32,23 +41,57 @@ func (w *worker) attempt(ctx context.Context, image int) result {
 		return result{err: ctx.Err()}
 	}
 	defer func() { <-w.pulls }()
-	if err := w.check(ctx, record.Task); err != nil {
+	if err := w.checkLoad(ctx, record.Task); err != nil {
 		return result{err: err}
 	}
 
-	started := time.Now()
-	m := newMeter(w, started)
-	err := m.watch(ctx, func(ctx context.Context) error { return w.pull(ctx, image) })
+	started, t := time.Now(), &transfer{worker: w, image: image}
+	m := newMeter(t, started)
+	err := m.watch(ctx, t.run)
 	cutOff := fault.Is(err, reason.RegistryUnreachable) && !w.hubInReachSince(ctx, started)
 	m.settle(!cutOff)
 	if err != nil {
-		return result{err: err, cutOff: cutOff}
+		return result{err: err, circumstances: circumstances{cutOff: cutOff, gained: t.gained()}}
 	}
-	digest, present, err := w.Runtime.Lookup(ctx, reference)
-	if err == nil && !present {
+	return w.verify(ctx, t)
+}
+
+// verify takes the runtime's word, not the pull's.
+func (w *worker) verify(ctx context.Context, t *transfer) result {
+	record := w.snapshot()
+	if record.overruled(t.image) {
+		return result{err: errOverruled}
+	}
+	wanted := record.wanted(t.image)
+	digest, present, err := w.holds(ctx, record.Task.GetImages()[t.image].GetReference(), wanted)
+	switch {
+	case err != nil || present:
+	case digest != "":
+		err = fault.Pull(reason.DigestUnavailable, fmt.Sprintf("the runtime has %s under this tag, and the job delivers %s", digest, wanted))
+	default:
 		err = fault.New(reason.PullFailed, "the runtime said that it had pulled the image and does not list it; see its log on the node")
 	}
-	return result{digest: digest, err: err}
+	return result{succeeded: success(digest, wanted == "", t.note()), err: err}
+}
+
+// holds reports whether the runtime has the image, and with the wanted content
+// if any is. The digest is that of what it has, where that is clear.
+func (w *worker) holds(ctx context.Context, reference, wanted string) (digest string, ok bool, err error) {
+	digests, present, err := w.Runtime.Lookup(ctx, reference)
+	if slices.Contains(digests, wanted) {
+		return wanted, true, nil
+	}
+	if len(digests) == 1 {
+		digest = digests[0]
+	}
+	return digest, present && wanted == "", err
+}
+
+func success(digest string, resolved bool, note string) func(*messages.ImageReport) {
+	return func(r *messages.ImageReport) {
+		because(messages.Phase_PHASE_SUCCEEDED, &fault.Error{Message: note})(r)
+		r.Digest, r.Resolved, r.BytesDone = digest, digest != "" && (resolved || r.GetResolved()), r.GetBytesTotal()
+	}
 }
 
 // awaitTurn takes one of the node's places for a pull.
@@ -57,21 +100,18 @@ func (w *worker) awaitTurn(ctx context.Context, image int) bool {
 	case w.pulls <- struct{}{}:
 	default:
 		queued := fault.New(reason.Queued, "waiting for other jobs' pulls on the node")
-		w.change(func(r *Record) { setImage(r, image, faultReport(messages.Phase_PHASE_RUNNING, queued)) })
+		w.change(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, queued)) })
 		select {
 		case w.pulls <- struct{}{}:
 		case <-ctx.Done():
 			return false
 		}
 	}
-	w.change(func(r *Record) { setImage(r, image, &messages.ImageReport{Phase: messages.Phase_PHASE_RUNNING}) })
+	w.change(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, &fault.Error{})) })
 	return true
 }
 
-func (w *worker) check(ctx context.Context, task *messages.Task) error {
-	if err := w.Disk.Check(ctx); err != nil {
-		return err
-	}
+func (w *worker) checkLoad(ctx context.Context, task *messages.Task) error {
 	if task.GetCheckMemory() {
 		if err := w.Load.CheckMemory(); err != nil {
 			return err
@@ -81,19 +121,6 @@ func (w *worker) check(ctx context.Context, task *messages.Task) error {
 		return w.Load.CheckCPU(ctx)
 	}
 	return nil
-}
-
-// pull tries each matching login, as the kubelet does, until one is accepted.
-func (w *worker) pull(ctx context.Context, image int) (err error) {
-	task := w.snapshot().Task
-	for _, login := range loginsFor(task, image) {
-		err = w.Runtime.Pull(ctx, task.GetImages()[image].GetReference(), login)
-		// Some registries hide a repository from a login that may not read it.
-		if !fault.Is(err, reason.Unauthorized) && !fault.Is(err, reason.ImageNotFound) {
-			break
-		}
-	}
-	return err
 }
 
 // hubInReachSince asks the hub, because a link that has just gone silent still

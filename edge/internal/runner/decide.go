@@ -1,6 +1,8 @@
 package runner
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"drayage.dev/drayage/edge/internal/fault"
@@ -14,29 +16,65 @@ const (
 	maxBackoff   = 30 * time.Second
 )
 
-// step is what follows a failed attempt.
-type step struct {
-	giveUp bool
-	wait   time.Duration
-	effort Effort
+// patientWaits is how many attempts that gain nothing a link is forgiven after
+// it has carried bytes. Their waits add up to half a minute.
+const patientWaits = 5
+
+// circumstances are those of a failed attempt.
+type circumstances struct {
+	// cutOff means that neither the registry nor a hub was in reach.
+	cutOff bool
+	// gained means that the node has more of the image than before.
+	gained bool
 }
 
-// decide chooses the step after an attempt that failed with problem. waits is
-// the number of waits that this image has had.
-func decide(task *messages.Task, effort Effort, problem *fault.Error, cutOff bool, waits int) step {
+// history is what this run of edgecore remembers of its attempts at an image.
+type history struct {
+	gained bool
+	// waits counts those since the last gain.
+	waits int
+}
+
+// step is what follows a failed attempt.
+type step struct {
+	giveUp  bool
+	wait    time.Duration
+	effort  Effort
+	history history
+}
+
+// decide chooses the step after an attempt that failed with problem.
+func decide(task *messages.Task, effort Effort, past history, problem *fault.Error, c circumstances) step {
+	gained := c.gained && problem.Reason != reason.CorruptContent
+	if gained {
+		past = history{gained: true}
+	}
+	next := step{wait: backoff(past.waits), effort: effort, history: history{past.gained, past.waits + 1}}
 	switch {
 	case problem.Reason == reason.RuntimeUnavailable:
-		return step{wait: runtimePoll, effort: effort}
-	case cutOff:
-		return step{wait: backoff(waits), effort: effort}
-	case problem.Reason == reason.InsufficientDisk || effort.Failures >= task.GetRetries():
+		next.wait, next.history = runtimePoll, past
+		return next
+	case problem.Reason == reason.RateLimited:
+		next.wait = cmp.Or(problem.RetryAfter, next.wait)
+		return next
+	case c.cutOff:
+		return next
+	case slices.Contains([]string{reason.InsufficientDisk, reason.PlatformMismatch, reason.InvalidImage}, problem.Reason):
 		return step{giveUp: true}
+	case gained || (past.gained && past.waits < patientWaits && problem.Reason == reason.RegistryUnreachable):
+		// No retry is used.
+	case effort.Failures >= task.GetRetries():
+		return step{giveUp: true}
+	default:
+		next.wait = backoff(int(effort.Failures))
+		next.effort.Failures++
 	}
-	// Waiting to retry is the node's own doing, so it counts against the timeout.
-	wait := backoff(int(effort.Failures))
-	effort = Effort{Worked: effort.Worked + wait, Failures: effort.Failures + 1}
-	left, _ := remaining(task, effort)
-	return step{giveUp: left <= 0, wait: wait, effort: effort}
+	// Waiting to try again is the node's own doing, so it counts against the timeout.
+	next.effort.Worked += next.wait
+	next.effort.AttemptWorked = 0
+	left, _ := remaining(task, next.effort)
+	next.giveUp = left <= 0
+	return next
 }
 
 func backoff(waits int) time.Duration { return min(firstBackoff<<min(waits, 10), maxBackoff) }

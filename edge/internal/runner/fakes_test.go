@@ -1,10 +1,12 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -20,20 +22,24 @@ type fakeNode struct {
 	*Runner
 	stop func()
 
-	mu        sync.Mutex
-	records   []Record
-	storeErr  error
-	images    map[string]bool
-	pulls     []string
-	pullTime  time.Duration
-	pullErr   func(reference string, login *messages.Credential) error
-	diskErr   error
-	connected time.Time // Zero while the hub is known to be away.
-	silent    time.Time // Since when an open link has carried nothing; zero if it does.
+	mu       sync.Mutex
+	records  []Record
+	storeErr error
+	images   map[string]string // Digests by reference.
+	// tag is the digest that the registry gives for any tag.
+	tag string
+	// gain is what each pull adds to staged, over its time.
+	gain, staged int64
+	pulls        []string
+	pullTime     time.Duration
+	pullErr      func(reference string, login *messages.Credential) error
+	diskErr      error
+	connected    time.Time // Zero while the hub is known to be away.
+	silent       time.Time // Since when an open link has carried nothing; zero if it does.
 }
 
 func newFakeNode(t *testing.T) *fakeNode {
-	n := &fakeNode{images: map[string]bool{}, pullTime: 5 * time.Second, connected: time.Now()}
+	n := &fakeNode{images: map[string]string{}, tag: "one", pullTime: 5 * time.Second, connected: time.Now()}
 	n.start(t)
 	t.Cleanup(func() { n.stop() })
 	return n
@@ -67,26 +73,34 @@ func (n *fakeNode) after(d time.Duration) *messages.Report {
 	return nil
 }
 
-func (n *fakeNode) Lookup(_ context.Context, reference string) (_ string, present bool, _ error) {
-	n.set(func() { present = n.images[reference] })
-	return "", present, nil
+func (n *fakeNode) Lookup(_ context.Context, reference string) ([]string, bool, error) {
+	var digest string
+	n.set(func() { digest = n.images[reference] })
+	return strings.Fields(digest), digest != "", nil
 }
 
-func (n *fakeNode) Pull(ctx context.Context, reference string, login *messages.Credential) (err error) {
+func (n *fakeNode) Pull(ctx context.Context, pull Pull) (err error) {
 	var takes time.Duration
+	var gain, before int64
 	n.set(func() {
-		n.pulls, takes = append(n.pulls, reference), n.pullTime
+		n.pulls, takes, gain, before = append(n.pulls, pull.Reference), n.pullTime, n.gain, n.staged
+		pull.Digest = cmp.Or(pull.Digest, n.tag)
 		if n.pullErr != nil {
-			err = n.pullErr(reference, login)
+			err = n.pullErr(pull.Reference, pull.Login)
 		}
 	})
-	if err != nil {
+	if err != nil && gain == 0 {
 		return err
 	}
-	if !wake.Sleep(ctx, takes) {
-		return ctx.Err()
+	start := time.Now()
+	done := func() int64 { return before + gain*int64(min(time.Since(start), takes))/int64(takes) }
+	pull.Resolved(pull.Digest)
+	pull.Sized(1<<30, done)
+	defer n.set(func() { n.staged = done() })
+	if !wake.Sleep(ctx, takes) || err != nil {
+		return cmp.Or(ctx.Err(), err)
 	}
-	n.set(func() { n.images[reference] = true })
+	n.set(func() { n.images[pull.Reference] = pull.Digest })
 	return nil
 }
 

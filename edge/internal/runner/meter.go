@@ -6,6 +6,7 @@ import (
 
 	"drayage.dev/drayage/edge/internal/fault"
 	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/pkg/messages"
 )
 
 // meterInterval bounds the worked time that a kill can lose, and how often a
@@ -16,16 +17,19 @@ const meterInterval = 2 * time.Second
 // dead for over a minute before anyone knows, so time is charged on credit, and
 // refunded if the node turns out to have been cut off.
 type meter struct {
-	worker *worker
+	*transfer
 	// charged is the moment up to which time has been charged or let off.
 	charged time.Time
 	// onCredit is the time charged since the node was last known to be in reach.
 	onCredit time.Duration
+	// seen is how far the transfer had come at the last charge.
+	seen int64
 }
 
-func newMeter(w *worker, start time.Time) *meter { return &meter{worker: w, charged: start} }
+func newMeter(t *transfer, start time.Time) *meter { return &meter{transfer: t, charged: start} }
 
-// watch runs pull, and stops it at a timeout or when the disk passes its ceiling.
+// watch runs pull, and stops it at a timeout, when the disk passes its ceiling,
+// or when the fleet settles on another digest.
 func (m *meter) watch(ctx context.Context, pull func(context.Context) error) error {
 	pullCtx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -53,8 +57,9 @@ func (m *meter) watch(ctx context.Context, pull func(context.Context) error) err
 func (m *meter) tick(ctx context.Context) error {
 	w := m.worker
 	previous := m.charged
-	m.charge()
+	moved := m.charge()
 	switch since, heard := w.Hub.Contact(); {
+	case moved:
 	case since.IsZero():
 		m.refund()
 	case heard.After(previous):
@@ -62,6 +67,9 @@ func (m *meter) tick(ctx context.Context) error {
 	}
 
 	record := w.snapshot()
+	if record.overruled(m.image) {
+		return errOverruled
+	}
 	if left, timeout := remaining(record.Task, record.Effort); left <= 0 {
 		if m.onCredit == 0 || w.Hub.Probe(ctx) {
 			return timeout
@@ -77,25 +85,36 @@ func (m *meter) tick(ctx context.Context) error {
 
 // settle closes the account of the attempt.
 func (m *meter) settle(inReach bool) {
-	if inReach {
-		m.charge()
-	} else {
+	if m.charge(); !inReach {
 		m.refund()
 	}
 }
 
-func (m *meter) charge() {
+// charge adds the time since the last charge and stores the progress. It
+// reports whether bytes have arrived, which shows that the node was in reach.
+func (m *meter) charge() (moved bool) {
 	now := time.Now()
-	m.add(now.Sub(m.charged))
-	m.charged = now
+	done, atStart, sized := m.bytes()
+	elapsed := now.Sub(m.charged)
+	m.worker.change(func(r *Record) {
+		r.spend(elapsed)
+		if sized {
+			r.editImage(m.image, func(report *messages.ImageReport) { report.BytesDone = done })
+		}
+	})
+	moved = done-atStart != m.seen
+	if m.charged, m.seen, m.onCredit = now, done-atStart, m.onCredit+elapsed; moved {
+		m.onCredit = 0
+	}
+	return moved
 }
 
-func (m *meter) refund() { m.add(-m.onCredit) }
+func (m *meter) refund() {
+	m.worker.change(func(r *Record) { r.spend(-m.onCredit) })
+	m.onCredit = 0
+}
 
-func (m *meter) add(d time.Duration) {
-	m.onCredit += d
-	m.worker.change(func(r *Record) {
-		r.Worked += d
-		r.AttemptWorked += d
-	})
+func (e *Effort) spend(d time.Duration) {
+	e.Worked += d
+	e.AttemptWorked += d
 }

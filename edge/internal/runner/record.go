@@ -1,7 +1,10 @@
 package runner
 
 import (
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"drayage.dev/drayage/pkg/messages"
 )
@@ -12,6 +15,35 @@ type Record struct {
 	Task   *messages.Task
 	Report *messages.Report
 	Effort
+}
+
+// wanted is the digest that an image must end with, if one is known yet: the
+// fleet's, or else the one that this node has resolved.
+func (r Record) wanted(image int) string {
+	if digest := r.Task.GetImages()[image].GetDigest(); digest != "" {
+		return digest
+	}
+	if report := r.Report.GetImages()[image]; report.GetResolved() {
+		return report.GetDigest()
+	}
+	return ""
+}
+
+// overruled reports whether the fleet has settled on other content than the
+// image's report is about.
+func (r Record) overruled(image int) bool {
+	fleet, report := r.Task.GetImages()[image].GetDigest(), r.Report.GetImages()[image]
+	return fleet != "" && fleet != report.GetDigest() && (report.GetDigest() != "" || report.GetPhase().Ended())
+}
+
+// editImage replaces the report with one in which an image has changed.
+func (r *Record) editImage(image int, edit func(*messages.ImageReport)) {
+	report := proto.CloneOf(r.Report.GetImages()[image])
+	if edit(report); proto.Equal(r.Report.GetImages()[image], report) {
+		return
+	}
+	r.Report = &messages.Report{TaskId: r.Report.GetTaskId(), Revision: r.Report.GetRevision() + 1, Images: slices.Clone(r.Report.GetImages())}
+	r.Report.Images[image] = report
 }
 
 // Effort is what a task has used of its limits.

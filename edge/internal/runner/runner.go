@@ -24,11 +24,13 @@ const (
 
 // Runtime holds the node's images. Its errors are faults.
 type Runtime interface {
-	Lookup(ctx context.Context, reference string) (digest string, present bool, err error)
-	Pull(ctx context.Context, reference string, login *messages.Credential) error
+	// Lookup gives the manifest digests under which the runtime has an image.
+	Lookup(ctx context.Context, reference string) (digests []string, present bool, err error)
+	// Pull refuses an image for which the disk has no room.
+	Pull(context.Context, Pull) error
 }
 
-// Disk fails when the node has no room to spare.
+// Disk fails when the node is above its ceiling.
 type Disk interface {
 	Check(context.Context) error
 }
@@ -151,6 +153,21 @@ func (r *Runner) Reports() []*messages.Report {
 	return reports
 }
 
+// Wanted lists the digests of the images that tasks have yet to finish.
+func (r *Runner) Wanted() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var digests []string
+	for _, e := range r.entries {
+		for i, image := range e.Report.GetImages() {
+			if digest := e.wanted(i); digest != "" && !image.GetPhase().Ended() {
+				digests = append(digests, digest)
+			}
+		}
+	}
+	return digests
+}
+
 // Replace implements link.Tasks. It stores the set before any of it starts.
 func (r *Runner) Replace(tasks []*messages.Task, first bool) {
 	r.mu.Lock()
@@ -181,12 +198,12 @@ func (r *Runner) Replace(tasks []*messages.Task, first bool) {
 	r.save()
 }
 
-// refresh takes in what may change within a task: credentials, suspension, and
-// the revision that the cloud holds.
+// refresh takes in what may change within a task: credentials, digests,
+// suspension, and the revision that the cloud holds.
 func (r *Runner) refresh(e *entry, task *messages.Task, reconnected bool) {
 	before := e.Record
 	// What ended while the link was down may no longer be true.
-	if e.confirmed = e.confirmed && !reconnected; !e.confirmed {
+	if e.confirmed = e.confirmed && !reconnected && sameDigests(task, e.Task); !e.confirmed {
 		e.Task = task
 	}
 	if task.GetRevision() > e.Report.GetRevision() {
@@ -203,6 +220,10 @@ func (r *Runner) refresh(e *entry, task *messages.Task, reconnected bool) {
 
 func sameWork(a, b *messages.Task) bool {
 	return a.GetId() == b.GetId() && len(a.GetImages()) == len(b.GetImages())
+}
+
+func sameDigests(a, b *messages.Task) bool {
+	return slices.EqualFunc(a.GetImages(), b.GetImages(), func(x, y *messages.TaskImage) bool { return x.GetDigest() == y.GetDigest() })
 }
 
 func blankReport(task *messages.Task) *messages.Report {

@@ -54,7 +54,7 @@ func TestRetriesAreFurtherAttemptsAtEachImage(t *testing.T) {
 
 func TestTimeoutCoversAllImagesAndSparesThosePresent(t *testing.T) {
 	onNode(t, func(t *testing.T, n *fakeNode) {
-		n.images["d"] = true
+		n.images["d"] = "one"
 		n.give(&messages.Task{TimeoutSeconds: 8, Retries: 5, Images: []*messages.TaskImage{{Reference: "a"}, {Reference: "b"}, {Reference: "c"}, {Reference: "d"}}})
 		n.want(t, n.after(7900*time.Millisecond), "SUCCEEDED RUNNING PENDING PENDING", 2)
 		n.want(t, n.after(100*time.Millisecond), "SUCCEEDED FAILED/Timeout FAILED/Timeout SUCCEEDED", 2)
@@ -152,7 +152,7 @@ func TestSuspendedTaskPausesAndWithdrawnOneGoes(t *testing.T) {
 		n.give(&messages.Task{})
 		n.want(t, n.after(time.Second), "RUNNING", 2)
 		n.Replace(nil, false)
-		if report := n.after(time.Hour); report != nil || len(n.records) > 0 || n.images["a"] {
+		if report := n.after(time.Hour); report != nil || len(n.records) > 0 || n.images["a"] != "" {
 			t.Errorf("a withdrawn task left %v, %v and %v", report, n.records, n.images)
 		}
 	})

@@ -2,11 +2,10 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"drayage.dev/drayage/edge/internal/fault"
 	"drayage.dev/drayage/internal/reason"
@@ -45,75 +44,94 @@ func (w *worker) run(ctx context.Context) {
 
 // deliver returns when the image has ended or ctx is done.
 func (w *worker) deliver(ctx context.Context, image int) {
-	for waits := 0; ctx.Err() == nil; {
+	for past := (history{}); ctx.Err() == nil; {
 		result := w.attempt(ctx, image)
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			return
-		}
-		if result.err == nil {
-			w.end(image, &messages.ImageReport{Phase: messages.Phase_PHASE_SUCCEEDED, Digest: result.digest})
+		case result.err == nil:
+			w.end(image, result.succeeded)
 			return
+		case errors.Is(result.err, errOverruled):
+			w.reopen(image)
+			continue
 		}
 
 		record := w.snapshot()
 		problem := redact(fault.Of(result.err), record.Task)
-		next := decide(record.Task, record.Effort, problem, result.cutOff, waits)
+		next := decide(record.Task, record.Effort, past, problem, result.circumstances)
 		if next.giveUp {
-			w.end(image, faultReport(messages.Phase_PHASE_FAILED, problem))
+			w.end(image, because(messages.Phase_PHASE_FAILED, problem))
 			return
 		}
 		w.change(func(r *Record) {
 			r.Effort = next.effort
-			setImage(r, image, faultReport(messages.Phase_PHASE_RUNNING, problem))
+			r.editImage(image, because(messages.Phase_PHASE_RUNNING, problem))
 		})
 		w.log.Debug("will try again", "image", record.Task.GetImages()[image].GetReference(), "in", next.wait, "cause", problem)
-		waits++
+		past = next.history
 		wake.Sleep(ctx, next.wait)
 	}
 }
 
 // confirm asks the runtime once more for every image that succeeded, and
-// reopens those that it has lost meanwhile. It reports whether all are there.
+// reopens those that it has lost meanwhile, or that the fleet has overruled.
+// It reports whether none was.
 func (w *worker) confirm(ctx context.Context) bool {
 	record := w.snapshot()
 	for i, image := range record.Report.GetImages() {
 		if image.GetPhase() != messages.Phase_PHASE_SUCCEEDED {
 			continue
 		}
-		_, present, err := w.Runtime.Lookup(ctx, record.Task.GetImages()[i].GetReference())
+		_, present, err := w.holds(ctx, record.Task.GetImages()[i].GetReference(), image.GetDigest())
 		switch {
 		case ctx.Err() != nil || fault.Is(err, reason.RuntimeUnavailable):
 			wake.Sleep(ctx, runtimePoll)
 			return false
+		case record.overruled(i):
+			w.reopen(i)
+			return false
 		case present:
 		case slices.Contains(w.vanished, i):
-			w.end(i, faultReport(messages.Phase_PHASE_FAILED, fault.New(reason.PullFailed,
-				"the image left the runtime twice after it was pulled; check what removes images on the node, such as the kubelet on a full disk")))
+			w.end(i, because(messages.Phase_PHASE_FAILED, fault.New(reason.PullFailed,
+				"the image left the runtime twice after it was pulled; check what removes or retags images on the node, such as the kubelet on a full disk")))
 		default:
 			w.vanished = append(w.vanished, i)
-			w.change(func(r *Record) { setImage(r, i, &messages.ImageReport{}) })
+			w.change(func(r *Record) {
+				r.editImage(i, func(report *messages.ImageReport) { report.Phase = messages.Phase_PHASE_PENDING })
+			})
 			return false
 		}
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if !sameDigests(record.Task, w.entry.Task) {
+		return false
+	}
 	w.entry.confirmed, w.entry.Task = true, withoutCredentials(w.entry.Task)
 	w.Changed.Notify()
 	return true
 }
 
-func (w *worker) end(image int, report *messages.ImageReport) {
-	log := w.log.With("image", w.snapshot().Task.GetImages()[image].GetReference())
+// reopen forgets what was done toward other content than the fleet's.
+func (w *worker) reopen(image int) {
+	w.change(func(r *Record) { r.editImage(image, (*messages.ImageReport).Reset) })
+}
+
+func (w *worker) end(image int, edit func(*messages.ImageReport)) {
+	var ended Record
+	w.change(func(r *Record) {
+		r.AttemptWorked, r.Failures = 0, 0
+		r.editImage(image, edit)
+		ended = *r
+	})
+	log, report := w.log.With("image", ended.Task.GetImages()[image].GetReference()), ended.Report.GetImages()[image]
 	if report.GetPhase() == messages.Phase_PHASE_SUCCEEDED {
 		log.Info("image is on the node", "digest", report.GetDigest())
 	} else {
 		log.Warn("image failed", "reason", report.GetReason(), "message", report.GetMessage())
 	}
-	w.change(func(r *Record) {
-		r.AttemptWorked, r.Failures = 0, 0
-		setImage(r, image, report)
-	})
 }
 
 func (w *worker) snapshot() Record {
@@ -137,14 +155,9 @@ func (w *worker) change(edit func(*Record)) {
 	w.Changed.Notify()
 }
 
-func setImage(r *Record, image int, report *messages.ImageReport) {
-	if proto.Equal(r.Report.GetImages()[image], report) {
-		return
+// because sets an image's phase and says why.
+func because(phase messages.Phase, problem *fault.Error) func(*messages.ImageReport) {
+	return func(report *messages.ImageReport) {
+		report.Phase, report.Reason, report.Message = phase, problem.Reason, text.Clean(problem.Message, messages.MaxMessageBytes)
 	}
-	r.Report = &messages.Report{TaskId: r.Report.GetTaskId(), Revision: r.Report.GetRevision() + 1, Images: slices.Clone(r.Report.GetImages())}
-	r.Report.Images[image] = report
-}
-
-func faultReport(phase messages.Phase, problem *fault.Error) *messages.ImageReport {
-	return &messages.ImageReport{Phase: phase, Reason: problem.Reason, Message: text.Clean(problem.Message, messages.MaxMessageBytes)}
 }

@@ -24,19 +24,28 @@ var migrations = []string{
 		attempt_worked_ns INTEGER NOT NULL,
 		failures          INTEGER NOT NULL
 	) STRICT`,
+	`CREATE TABLE unwanted (
+		digest TEXT PRIMARY KEY, -- Of an image that is partly staged.
+		age_ns INTEGER NOT NULL  -- Running time since a task last wanted it.
+	) STRICT`,
 }
 
 // Open opens or creates the database. A damaged one is set aside, since the hub
 // has all that is needed to go on; one from a newer edgecore is left untouched.
 func Open(ctx context.Context, path string, log *slog.Logger) (*Store, error) {
-	s, err := open(ctx, path)
+	s, err := open(ctx, path, "NORMAL")
+	if failure, ok := errors.AsType[sqlite3.Error](err); ok && (failure.Code == sqlite3.ErrIoErr || failure.Code == sqlite3.ErrFull) {
+		// A node that boots with a full disk must still be able to say so. This
+		// mode needs no new file, and keeps other readers out.
+		s, err = open(ctx, path, "EXCLUSIVE")
+	}
 	if failure, ok := errors.AsType[sqlite3.Error](err); errors.Is(err, errDamaged) ||
 		(ok && (failure.Code == sqlite3.ErrCorrupt || failure.Code == sqlite3.ErrNotADB)) {
 		log.Warn("setting a damaged database aside; the hub will send the tasks again", "to", path+".damaged", "error", err)
 		if err := errors.Join(os.Rename(path, path+".damaged"), os.RemoveAll(path+"-wal"), os.RemoveAll(path+"-shm")); err != nil {
 			return nil, err
 		}
-		s, err = open(ctx, path)
+		s, err = open(ctx, path, "NORMAL")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
@@ -44,7 +53,7 @@ func Open(ctx context.Context, path string, log *slog.Logger) (*Store, error) {
 	return s, nil
 }
 
-func open(ctx context.Context, path string) (*Store, error) {
+func open(ctx context.Context, path, locking string) (*Store, error) {
 	// SQLite gives its other files the mode of this one.
 	f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
@@ -53,7 +62,7 @@ func open(ctx context.Context, path string) (*Store, error) {
 	if err := f.Close(); err != nil {
 		return nil, err
 	}
-	source := url.URL{Scheme: "file", Path: path, OmitHost: true, RawQuery: "_synchronous=FULL&_secure_delete=on"}
+	source := url.URL{Scheme: "file", Path: path, OmitHost: true, RawQuery: "_synchronous=FULL&_secure_delete=on&_locking_mode=" + locking}
 	db, err := sql.Open("sqlite3", source.String())
 	if err != nil {
 		return nil, err

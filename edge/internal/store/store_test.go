@@ -2,7 +2,10 @@ package store
 
 import (
 	"bytes"
+	"database/sql"
+	"errors"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -89,5 +92,22 @@ func TestDamagedDatabaseIsSetAside(t *testing.T) {
 		if aside, _ := os.ReadFile(path + ".damaged"); err != nil || len(records) != 0 || !bytes.Equal(aside, data) {
 			t.Errorf("a damaged %s gives %v and %v", name, records, err)
 		}
+	}
+}
+
+func TestFirstSchemaIsMigratedWithItsTasks(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "edgecore.db")
+	db, err := sql.Open("sqlite3", path)
+	must(t, err)
+	_, err = db.ExecContext(t.Context(), migrations[0]+"; PRAGMA user_version = 1")
+	must(t, errors.Join(err, (&Store{db}).Write([]runner.Record{record("a")}, nil), db.Close()))
+
+	s := mustOpen(t, path)
+	want := map[string]time.Duration{"b": time.Hour}
+	must(t, errors.Join(s.SetAges(map[string]time.Duration{"a": 1}), s.SetAges(want)))
+	records, loadErr := s.Load()
+	ages, err := s.Ages()
+	if errors.Join(loadErr, err) != nil || len(records) != 1 || !maps.Equal(ages, want) {
+		t.Errorf("have %v and %v: %v, %v", records, ages, loadErr, err)
 	}
 }

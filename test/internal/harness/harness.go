@@ -120,8 +120,11 @@ func TempDir(t T) string {
 // Listen uses a loopback address of its own, so that nothing takes the port
 // while its owner restarts.
 func Listen(t T) net.Listener {
-	address := fmt.Sprintf("127.%d.%d.%d:0", 1+rand.N(250), rand.N(250), 2+rand.N(250))
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+	return listenOn(t, fmt.Sprintf("127.%d.%d.%d", 1+rand.N(250), rand.N(250), 2+rand.N(250)))
+}
+
+func listenOn(t T, host string) net.Listener {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", net.JoinHostPort(host, "0"))
 	Must(t, err)
 	return listener
 }

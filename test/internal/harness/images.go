@@ -89,6 +89,24 @@ func (r *Registry) PushImage(path string, image v1.Image) Image {
 	return Describe(r.t, path, image)
 }
 
+// PushIndex pushes an index as path:tag. own is the entry that a node should take.
+func (r *Registry) PushIndex(path string, index v1.ImageIndex, own v1.Image) Image {
+	r.t.Helper()
+	Must(r.t, remote.WriteIndex(r.pushName(path), index, remote.WithContext(r.t.Context())))
+	digest, err := index.Digest()
+	Must(r.t, err)
+	described := Describe(r.t, path, own)
+	described.Digest = digest.String()
+	return described
+}
+
+// Delete removes an image's manifest, as a registry's clean-up does.
+func (r *Registry) Delete(image Image) {
+	r.t.Helper()
+	repository, _, _ := strings.Cut(strings.TrimPrefix(image.Ref, RegistryName+"/"), ":")
+	Must(r.t, remote.Delete(r.pushName(repository+"@"+image.Digest), remote.WithContext(r.t.Context())))
+}
+
 func (r *Registry) pushName(path string) name.Reference {
 	ref, err := name.ParseReference(r.pushServer.Listener.Addr().String()+"/"+path, name.Insecure)
 	Must(r.t, err)

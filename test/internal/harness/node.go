@@ -28,6 +28,8 @@ type NodeOptions struct {
 	// Registry is the address to which the node sends requests for RegistryName.
 	Registry string
 	Runtime  RuntimeOptions
+	// Endpoint, if set, gives the socket to join with in place of the runtime's own.
+	Endpoint func(*Runtime) string
 }
 
 // NewNode joins a device and waits until it is connected.
@@ -39,9 +41,16 @@ func (cc *Cloudcore) NewNode(t T, o NodeOptions) *Node {
 		HubLink: NewLink(t, cc.Address), RegistryLink: NewLink(t, o.Registry), cluster: cc.Cluster,
 	}
 	n.Runtime.SetHosts(RegistryName, "server = %q", "http://"+n.RegistryLink.Address)
+	if o.Runtime.DiskBytes > 0 {
+		n.Root = filepath.Join(n.Runtime.Dir, "root", "drayage") // A device has one disk.
+	}
+	endpoint := n.Runtime.Endpoint
+	if o.Endpoint != nil {
+		endpoint = o.Endpoint(n.Runtime)
+	}
 	Command{Path: Binary("edgecore"), Args: []string{
 		"join", "--cloudcore-ipport", n.HubLink.Address, "--token", cc.Cluster.Token(t), "--edgenode-name", o.Name,
-		"--remote-runtime-endpoint", n.Runtime.Endpoint, "--labels", o.Labels, "--root", n.Root, "--no-service",
+		"--remote-runtime-endpoint", endpoint, "--labels", o.Labels, "--root", n.Root, "--no-service",
 	}}.Run(t)
 
 	n.Process = NewProcess(t, filepath.Join(dir, "edgecore.log"), Binary("edgecore"), "--root", n.Root, "--log-level", "debug")
@@ -69,6 +78,16 @@ func (n *Node) AwaitConnected(want bool) {
 		conditions := n.Object().Status.Conditions
 		return Unless(meta.IsStatusConditionTrue(conditions, api.ConditionConnected) == want, "want %t, have %v", want, conditions)
 	})
+}
+
+// Restart starts edgecore again with further flags.
+func (n *Node) Restart(flags ...string) {
+	n.t.Helper()
+	n.Stop()
+	n.AwaitConnected(false)
+	n.Args = append(n.Args, flags...)
+	n.Start()
+	n.AwaitConnected(true)
 }
 
 // Unplug cuts both of the node's links.

@@ -1,10 +1,8 @@
 package harness
 
 import (
-	"context"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -12,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/registry"
 )
@@ -38,10 +37,9 @@ type Registry struct {
 type Request struct {
 	Method, Path string
 	Header       http.Header
+	At           time.Time
 	// Sent counts the body of the answer.
 	Sent atomic.Int64
-	// Ended is set once the answer is complete or the caller has hung up.
-	Ended atomic.Bool
 }
 
 // Middleware stands in front of a registry.
@@ -65,33 +63,6 @@ func NewRegistry(t T) *Registry {
 	return r
 }
 
-// Serve runs a plain HTTP server until t ends.
-func Serve(t T, handler http.Handler) *httptest.Server {
-	server := newServer(t, handler)
-	server.Start()
-	return server
-}
-
-func newServer(t T, handler http.Handler) *httptest.Server {
-	server := &httptest.Server{Listener: Listen(t), Config: &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: Patience,
-		ErrorLog:          log.New(io.Discard, "", 0),
-		// Bytes that only sit in a large socket buffer would count as sent.
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			if tcp, ok := conn.(*net.TCPConn); ok {
-				_ = tcp.SetWriteBuffer(2 * linkChunk)
-			}
-			return ctx
-		},
-	}}
-	t.Cleanup(func() {
-		server.CloseClientConnections()
-		server.Close()
-	})
-	return server
-}
-
 // Use puts a middleware in front of those so far.
 func (r *Registry) Use(m Middleware) {
 	r.mu.Lock()
@@ -101,8 +72,7 @@ func (r *Registry) Use(m Middleware) {
 }
 
 func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	request := &Request{Method: req.Method, Path: req.URL.Path, Header: req.Header.Clone()}
-	defer request.Ended.Store(true)
+	request := &Request{Method: req.Method, Path: req.URL.Path, Header: req.Header.Clone(), At: time.Now()}
 	r.mu.Lock()
 	r.requests = append(r.requests, request)
 	handler := r.handler

@@ -1,11 +1,16 @@
 package harness
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
+	contentapi "github.com/containerd/containerd/api/services/content/v1"
+	leasesapi "github.com/containerd/containerd/api/services/leases/v1"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -43,7 +48,7 @@ type RuntimeOptions struct {
 	DiscardUnpackedLayers bool
 }
 
-// NewRuntime starts a containerd.
+// NewRuntime starts a containerd: the one that DRAYAGE_CONTAINERD names, or else the one on PATH.
 func NewRuntime(t T, o RuntimeOptions) *Runtime {
 	t.Helper()
 	dir := TempDir(t)
@@ -53,7 +58,7 @@ func NewRuntime(t T, o RuntimeOptions) *Runtime {
 	config := filepath.Join(dir, "config.toml")
 	Must(t, os.WriteFile(config, fmt.Appendf(nil, containerdConfig, dir, o.DiscardUnpackedLayers), 0o600))
 	r := &Runtime{
-		Process:  NewProcess(t, filepath.Join(dir, "containerd.log"), "containerd", "--config", config),
+		Process:  NewProcess(t, filepath.Join(dir, "containerd.log"), cmp.Or(os.Getenv("DRAYAGE_CONTAINERD"), "containerd"), "--config", config),
 		Dir:      dir,
 		Endpoint: "unix://" + filepath.Join(dir, "containerd.sock"),
 	}
@@ -75,12 +80,16 @@ func (r *Runtime) Start() {
 
 // CRI makes calls on a connection of their own, apart from the code under test.
 func (r *Runtime) CRI(call func(runtimeapi.ImageServiceClient) error) error {
+	return r.dial(func(conn *grpc.ClientConn) error { return call(runtimeapi.NewImageServiceClient(conn)) })
+}
+
+func (r *Runtime) dial(call func(*grpc.ClientConn) error) error {
 	conn, err := grpc.NewClient(r.Endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return err
 	}
 	defer func() { Must(r.t, conn.Close()) }()
-	return call(runtimeapi.NewImageServiceClient(conn))
+	return call(conn)
 }
 
 // SetHosts writes the hosts.toml of a registry.
@@ -107,6 +116,49 @@ func (r *Runtime) Has(image Image) bool {
 	return slices.ContainsFunc(r.Images(), func(held *runtimeapi.Image) bool {
 		return held.GetId() == image.ID && slices.Contains(slices.Concat(held.GetRepoTags(), held.GetRepoDigests()), image.Ref)
 	})
+}
+
+// Pull is a bare CRI pull.
+func (r *Runtime) Pull(image Image) error {
+	return r.CRI(func(images runtimeapi.ImageServiceClient) error {
+		_, err := images.PullImage(r.t.Context(), &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: image.Ref}})
+		return err
+	})
+}
+
+// Partial is the number of bytes in half-fetched blobs, and of leases.
+func (r *Runtime) Partial() (bytes int64, leases int) {
+	r.t.Helper()
+	Must(r.t, r.dial(func(conn *grpc.ClientConn) error {
+		held, err := leasesapi.NewLeasesClient(conn).List(r.namespaced(), &leasesapi.ListRequest{})
+		if err != nil {
+			return err
+		}
+		ingests, err := contentapi.NewContentClient(conn).ListStatuses(r.namespaced(), &contentapi.ListStatusesRequest{})
+		for _, ingest := range ingests.GetStatuses() {
+			bytes += ingest.GetOffset()
+		}
+		leases = len(held.GetLeases())
+		return err
+	}))
+	return bytes, leases
+}
+
+// Collect runs containerd's garbage collector, which takes whatever has no lease.
+func (r *Runtime) Collect() {
+	r.t.Helper()
+	Must(r.t, r.dial(func(conn *grpc.ClientConn) error {
+		leases := leasesapi.NewLeasesClient(conn)
+		if _, err := leases.Create(r.namespaced(), &leasesapi.CreateRequest{ID: "collect"}); err != nil {
+			return err
+		}
+		_, err := leases.Delete(r.namespaced(), &leasesapi.DeleteRequest{ID: "collect", Sync: true})
+		return err
+	}))
+}
+
+func (r *Runtime) namespaced() context.Context {
+	return namespaces.WithNamespace(r.t.Context(), "k8s.io")
 }
 
 // Remove takes an image away, as the kubelet's collector would.

@@ -78,14 +78,16 @@ func (Kind) Spec(job *kruise.ImagePullJob) (api.ImageDeliverySpec, error) {
 // SetStatus implements adapter.Kind.
 func (Kind) SetStatus(job *kruise.ImagePullJob, status api.ImageDeliveryStatus, nodes []jobs.NodeState) {
 	job.Status = kruise.ImagePullJobStatus{
-		StartTime:      status.StartTime,
-		CompletionTime: status.CompletionTime,
-		Desired:        status.Desired,
-		Active:         status.Active,
-		Succeeded:      status.Succeeded,
-		Failed:         status.Failed,
-		Message:        message(status),
-		Failures:       status.Failures,
+		ObservedGeneration: job.Generation,
+		StartTime:          status.StartTime,
+		CompletionTime:     status.CompletionTime,
+		Desired:            status.Desired,
+		Active:             status.Active,
+		Succeeded:          status.Succeeded,
+		Failed:             status.Failed,
+		Message:            message(status),
+		Progress:           status.Progress,
+		Failures:           status.Failures,
 	}
 	if status.Reason != "" {
 		job.Status.Reason = reason.Line(status.Reason, status.Message)
@@ -116,7 +118,9 @@ func message(s api.ImageDeliveryStatus) string {
 
 // Verdict implements adapter.Kind.
 func (Kind) Verdict(job *kruise.ImagePullJob) (bool, string) {
-	return job.Status.CompletionTime != nil, cmp.Or(job.Status.Reason, job.Status.Message)
+	s := job.Status
+	current := s.ObservedGeneration == 0 || s.ObservedGeneration == job.Generation
+	return current && s.CompletionTime != nil, cmp.Or(s.Reason, s.Message)
 }
 
 // Expiry implements adapter.Kind.

@@ -73,11 +73,14 @@ func (Kind) SetStatus(job *kubeedge.ImagePrePullJob, status api.ImageDeliverySta
 	for i, node := range nodes {
 		entries[i] = kubeedge.ImagePrePullStatus{NodeName: node.Name, State: stateOf(node.Phase), Reason: reason.Line(node.Reason, node.Message)}
 		for _, image := range node.Images {
-			entries[i].ImageStatus = append(entries[i].ImageStatus,
-				kubeedge.ImageStatus{Image: image.Image, State: stateOf(image.Phase), Reason: reason.Line(image.Reason, image.Message)})
+			why := reason.Line(image.Reason, image.Message)
+			if why == "" && image.Phase == api.PhaseRunning {
+				why = text.Progress(image.BytesDone, image.BytesTotal)
+			}
+			entries[i].ImageStatus = append(entries[i].ImageStatus, kubeedge.ImageStatus{Image: image.Image, State: stateOf(image.Phase), Reason: why})
 		}
 	}
-	job.Status = kubeedge.ImagePrePullJobStatus{State: stateOf(status.Phase), Status: fit(entries)}
+	job.Status = kubeedge.ImagePrePullJobStatus{ObservedGeneration: job.Generation, State: stateOf(status.Phase), Status: fit(entries)}
 	if status.Phase != api.PhaseSucceeded {
 		job.Status.Reason = reason.Line(status.Reason, status.Message)
 	}
@@ -118,7 +121,9 @@ func stateOf(phase api.Phase) kubeedge.State {
 
 // Verdict implements adapter.Kind.
 func (Kind) Verdict(job *kubeedge.ImagePrePullJob) (bool, string) {
-	return job.Status.State == kubeedge.StateSuccessful || job.Status.State == kubeedge.StateFailed, job.Status.Reason
+	s := job.Status
+	current := s.ObservedGeneration == 0 || s.ObservedGeneration == job.Generation
+	return current && (s.State == kubeedge.StateSuccessful || s.State == kubeedge.StateFailed), s.Reason
 }
 
 // Expiry implements adapter.Kind. An ImagePrePullJob stays until it is deleted.

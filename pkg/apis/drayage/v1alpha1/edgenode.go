@@ -9,6 +9,9 @@ const (
 	// ConditionRuntimeReady is true if the container runtime answered when
 	// the node last said.
 	ConditionRuntimeReady = "RuntimeReady"
+	// ConditionStaging is true if the node's transfers resume from the byte,
+	// and false if it makes plain CRI pulls.
+	ConditionStaging = "Staging"
 )
 
 // EdgeNodeSpec is set at enrolment.
@@ -63,7 +66,7 @@ type Disk struct {
 
 // EdgeNodeStatus is what the node last said of itself.
 type EdgeNodeStatus struct {
-	// Conditions holds Connected and RuntimeReady.
+	// Conditions holds Connected, RuntimeReady and Staging.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -98,6 +101,7 @@ type EdgeNodeStatus struct {
 // +kubebuilder:resource:scope=Cluster,categories=drayage
 // +kubebuilder:printcolumn:name=Connected,type=string,JSONPath=`.status.conditions[?(@.type=="Connected")].status`
 // +kubebuilder:printcolumn:name=Runtime,type=string,JSONPath=`.status.runtime.name`
+// +kubebuilder:printcolumn:name=Staging,type=string,JSONPath=`.status.conditions[?(@.type=="Staging")].status`
 // +kubebuilder:printcolumn:name=Disk%,type=integer,JSONPath=`.status.disk.usedPercent`
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`

@@ -192,6 +192,27 @@ type Failure struct {
 	Message string `json:"message,omitempty"`
 }
 
+// Progress counts the bytes of compressed layers. An image that a node has
+// already counts for nothing.
+type Progress struct {
+	// BytesDone is how much has arrived, or was there from another image.
+	// +optional
+	BytesDone int64 `json:"bytesDone,omitempty"`
+
+	// BytesTotal is how much there is, as far as any node has found out.
+	// +optional
+	BytesTotal int64 `json:"bytesTotal,omitempty"`
+}
+
+// ResolvedImage is the content that a name stands for in one delivery.
+type ResolvedImage struct {
+	// Image as the spec names it.
+	Image string `json:"image"`
+
+	// Digest is what the registry gave the first node that asked.
+	Digest string `json:"digest"`
+}
+
 // ImageDeliveryStatus sums up the nodes. Each node's own state is in the
 // delivery's ImageDeliverySlices.
 type ImageDeliveryStatus struct {
@@ -243,6 +264,14 @@ type ImageDeliveryStatus struct {
 	// Failed is the number of nodes that failed.
 	// +optional
 	Failed int32 `json:"failed"`
+
+	Progress `json:",inline"`
+
+	// Images holds the digest that every node must end with, for each image
+	// that a node has resolved.
+	// +listType=atomic
+	// +optional
+	Images []ResolvedImage `json:"images,omitempty"`
 
 	// Failures holds the first 20 failures.
 	// +listType=atomic

@@ -55,6 +55,12 @@ type ImageDeliverySliceSpec struct {
 	// Work is the delivery's work with defaults filled in.
 	Work Work `json:"work"`
 
+	// Digests is empty, or has one entry for each of work.images: the digest
+	// that every node must end with, or "" until a node has resolved it.
+	// +listType=atomic
+	// +optional
+	Digests []string `json:"digests,omitempty"`
+
 	// Nodes are the members of this slice.
 	// +kubebuilder:validation:MaxItems=200
 	// +listType=atomic
@@ -71,13 +77,22 @@ type ImageReport struct {
 	// +optional
 	Reason string `json:"reason,omitempty"`
 
-	// Message names the cause and the next step.
+	// Message names the cause and the next step. Without a reason, it says why
+	// the image was not staged.
 	// +optional
 	Message string `json:"message,omitempty"`
 
-	// Digest is the manifest digest that the runtime confirmed.
+	// Digest is the manifest digest that the node fetches or, once it has
+	// succeeded, that the runtime confirmed.
 	// +optional
 	Digest string `json:"digest,omitempty"`
+
+	// Resolved means that the node had Digest from the registry, and not from
+	// an image that it held already.
+	// +optional
+	Resolved bool `json:"resolved,omitempty"`
+
+	Progress `json:",inline"`
 }
 
 // NodeReport is a node's latest word on a task.

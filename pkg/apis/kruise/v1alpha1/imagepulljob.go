@@ -130,6 +130,11 @@ type ImagePullJobSpec struct {
 
 // ImagePullJobStatus counts the job's nodes.
 type ImagePullJobStatus struct {
+	// ObservedGeneration is that of the spec which this status describes.
+	// Drayage adds it.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
 	// StartTime is when the job began.
 	// +optional
 	StartTime *metav1.Time `json:"startTime,omitempty"`
@@ -164,6 +169,9 @@ type ImagePullJobStatus struct {
 	// Reason says why the job failed, or what it waits for. Drayage adds it.
 	// +optional
 	Reason string `json:"reason,omitempty"`
+
+	// Progress is in bytes, over all nodes. Drayage adds it.
+	drayage.Progress `json:",inline"`
 
 	// Failures holds the first 20 failures. Drayage adds it.
 	// +optional

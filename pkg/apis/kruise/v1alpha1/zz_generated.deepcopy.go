@@ -152,6 +152,7 @@ func (in *ImagePullJobStatus) DeepCopyInto(out *ImagePullJobStatus) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	out.Progress = in.Progress
 	if in.Failures != nil {
 		in, out := &in.Failures, &out.Failures
 		*out = make([]drayagev1alpha1.Failure, len(*in))

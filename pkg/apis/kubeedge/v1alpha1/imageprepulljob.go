@@ -129,6 +129,11 @@ type ImagePrePullStatus struct {
 
 // ImagePrePullJobStatus is the state of the job and its nodes.
 type ImagePrePullJobStatus struct {
+	// ObservedGeneration is that of the spec which this status describes.
+	// Drayage adds it.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
 	// State of the job.
 	// +optional
 	State State `json:"state,omitempty"`

@@ -1,0 +1,100 @@
+package runner
+
+import (
+	"context"
+	"sync"
+
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// Pull asks for one image.
+type Pull struct {
+	Reference string
+	// Digest, if set, is the content that Reference must end up naming.
+	Digest string
+	// Login is nil for an anonymous pull.
+	Login *messages.Credential
+	Observer
+}
+
+// Observer hears how a pull goes. A plain pull knows neither digest nor size.
+type Observer interface {
+	// Resolved gives the digest that is being fetched.
+	Resolved(digest string)
+	// Sized gives the size of the layers, and a way to ask how much is there.
+	Sized(total int64, done func() int64)
+	// Unstaged says why this image takes a plain pull on a node that can stage.
+	Unstaged(why string)
+}
+
+// transfer is the pull of one attempt, and its Observer.
+type transfer struct {
+	worker *worker
+	image  int
+
+	mu       sync.Mutex
+	done     func() int64 // nil until the image is sized.
+	atStart  int64
+	unstaged string
+}
+
+// run tries each matching login, as the kubelet does, until one is accepted.
+func (t *transfer) run(ctx context.Context) (err error) {
+	record := t.worker.snapshot()
+	for _, login := range loginsFor(record.Task, t.image) {
+		err = t.worker.Runtime.Pull(ctx, Pull{record.Task.GetImages()[t.image].GetReference(), record.wanted(t.image), login, t})
+		// Some registries hide a repository from a login that may not read it.
+		if !fault.Is(err, reason.Unauthorized) && !fault.Is(err, reason.ImageNotFound) && !fault.Is(err, reason.DigestUnavailable) {
+			break
+		}
+	}
+	return err
+}
+
+// Resolved stores the digest, so that later attempts go on with the same
+// content even if the tag moves.
+func (t *transfer) Resolved(digest string) {
+	t.edit(func(r *messages.ImageReport) { r.Digest, r.Resolved = digest, true })
+}
+
+func (t *transfer) Sized(total int64, done func() int64) {
+	now := done()
+	t.mu.Lock()
+	t.done, t.atStart = done, now
+	t.mu.Unlock()
+	t.edit(func(r *messages.ImageReport) { r.BytesDone, r.BytesTotal = now, total })
+}
+
+func (t *transfer) Unstaged(why string) {
+	t.mu.Lock()
+	t.unstaged = why
+	t.mu.Unlock()
+	t.edit(because(messages.Phase_PHASE_RUNNING, &fault.Error{Message: t.note()}))
+}
+
+func (t *transfer) edit(edit func(*messages.ImageReport)) {
+	t.worker.change(func(r *Record) { r.editImage(t.image, edit) })
+}
+
+func (t *transfer) note() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return redact(&fault.Error{Message: t.unstaged}, t.worker.snapshot().Task).Message
+}
+
+// bytes gives how much of the image is there, and how much was at the start.
+func (t *transfer) bytes() (now, atStart int64, sized bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done == nil {
+		return 0, 0, false
+	}
+	return t.done(), t.atStart, true
+}
+
+func (t *transfer) gained() bool {
+	now, atStart, _ := t.bytes()
+	return now > atStart
+}

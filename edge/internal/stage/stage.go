@@ -1,0 +1,181 @@
+// Package stage makes pulls resumable. A CRI pull keeps a half-fetched layer
+// only until containerd's next collection, so edgecore fetches the blobs
+// itself, into containerd's content store and under a lease of its own. The CRI
+// pull that follows finds them all present, and unpacks.
+package stage
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+
+	"drayage.dev/drayage/edge/internal/cri"
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/edge/internal/precheck"
+	"drayage.dev/drayage/edge/internal/registry"
+	"drayage.dev/drayage/edge/internal/runner"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/wake"
+)
+
+const (
+	// maxDownloads bounds the layers in transit over all images, at containerd's own default.
+	maxDownloads = 3
+	// CRI learns of a new tag from an event.
+	tagPoll    = time.Millisecond
+	tagTimeout = 10 * time.Second
+)
+
+// Stager is a runner.Runtime that stages where it can.
+type Stager struct {
+	*cri.Runtime
+	store     *containerd
+	disk      *precheck.Disk
+	hostsDir  string
+	log       *slog.Logger
+	ledger    *ledger
+	downloads chan struct{}
+	// wanted gives the digests that tasks will come back for.
+	wanted func() []string
+}
+
+// New prepares a Stager. hostsDir, if set, overrides the runtime's own.
+func New(runtime *cri.Runtime, disk *precheck.Disk, hostsDir string, log *slog.Logger) *Stager {
+	return &Stager{
+		Runtime: runtime, store: newContainerd(runtime), disk: disk, hostsDir: hostsDir, log: log,
+		ledger: newLedger(), downloads: make(chan struct{}, maxDownloads), wanted: func() []string { return nil },
+	}
+}
+
+// Pull implements runner.Runtime.
+func (s *Stager) Pull(ctx context.Context, pull runner.Pull) error {
+	// A node is idle nearly all its life, and should be small then.
+	defer func() { go debug.FreeOSMemory() }()
+	setup, err := s.setup(ctx)
+	if err != nil {
+		return err
+	}
+	name, _ := cri.Split(pull.Reference)
+	if why := setup.whyNot(name); why != "" {
+		if setup.noStaging == "" {
+			pull.Unstaged(why)
+		}
+		return s.pullPlain(ctx, pull, setup)
+	}
+
+	repository := registry.New(name, setup.hostsDirs, pull.Login)
+	defer repository.Close()
+	root, err := s.resolve(ctx, repository, pull)
+	if err != nil && s.onlyTheRuntimeReaches(ctx, repository, pull, err) {
+		pull.Unstaged("pulled by the runtime alone, which cannot resume, because edgecore cannot reach the registry as it does: " + fault.Of(err).Message)
+		// A mirror's "not found" hides from the runtime too that the registry is out of reach.
+		plainErr := s.pullPlain(ctx, pull, setup)
+		if missing := fault.Is(plainErr, reason.ImageNotFound) || fault.Is(plainErr, reason.DigestUnavailable); !missing || !repository.Missed() {
+			return plainErr
+		}
+	}
+	if err != nil {
+		return orGone(err, pull)
+	}
+	pull.Digest = root.Digest.String()
+	pull.Resolved(pull.Digest)
+	return s.pullStaged(ctx, repository, pull, root, setup)
+}
+
+func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository, pull runner.Pull, root ocispec.Descriptor, setup setup) error {
+	claim := s.ledger.open(root.Digest)
+	defer claim.close()
+	leased, err := s.store.lease(ctx, root.Digest)
+	if err != nil {
+		return err
+	}
+	f := &fetcher{Stager: s, repository: repository, claim: claim}
+	layers, err := f.layersOf(leased, root)
+	if err != nil {
+		return err
+	}
+	if layers, err = s.store.survey(leased, layers, setup.snapshotter); err != nil {
+		return err
+	}
+	if err := s.reserve(ctx, claim, layers); err != nil {
+		return err
+	}
+	pull.Sized(claim.total, claim.done)
+
+	group, groupCtx := errgroup.WithContext(leased)
+	for _, layer := range layers {
+		if !layer.unpacked {
+			group.Go(func() error { return f.fetchLayer(groupCtx, layer, setup.snapshotter) })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := s.pullByDigest(ctx, pull); err != nil {
+		return err
+	}
+	claim.close()
+	// The sweeper sees to a lease that stays.
+	s.ledger.unlessActive(root.Digest, func() { _ = s.store.release(ctx, root.Digest, false) })
+	return nil
+}
+
+// resolve forgives the link one fault, as a transfer does.
+func (s *Stager) resolve(ctx context.Context, repository *registry.Repository, pull runner.Pull) (ocispec.Descriptor, error) {
+	root, err := repository.Resolve(ctx, source(pull))
+	if fault.Is(err, reason.RegistryUnreachable) {
+		return repository.Resolve(ctx, source(pull))
+	}
+	return root, err
+}
+
+// reserve admits an image to the disk, at the cost of unwanted partial data if need be.
+func (s *Stager) reserve(ctx context.Context, claim *claim, layers []layer) error {
+	fit := func(need precheck.Need) error { return s.disk.Fit(ctx, need) }
+	err := claim.reserve(layers, fit)
+	if fault.Is(err, reason.InsufficientDisk) && s.evict(ctx, func(digest.Digest) bool { return true }) {
+		return claim.reserve(layers, fit)
+	}
+	return err
+}
+
+// pullByDigest has CRI pull the content, then points the tag at it. A CRI pull
+// of the tag would resolve it anew, and it may have moved.
+func (s *Stager) pullByDigest(ctx context.Context, pull runner.Pull) error {
+	byDigest := source(pull)
+	if err := s.Runtime.Pull(ctx, byDigest, pull.Login); err != nil || byDigest == pull.Reference {
+		return orGone(err, pull)
+	}
+	if err := s.store.tag(ctx, byDigest, pull.Reference); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(tagTimeout); time.Now().Before(deadline) && wake.Sleep(ctx, tagPoll); {
+		if digests, _, err := s.Lookup(ctx, pull.Reference); err != nil || slices.Contains(digests, pull.Digest) {
+			return err
+		}
+	}
+	return ctx.Err() // The runner asks the runtime itself, and says what it finds.
+}
+
+// source is the reference to ask the registry for.
+func source(pull runner.Pull) string {
+	if name, _ := cri.Split(pull.Reference); pull.Digest != "" {
+		return name + "@" + pull.Digest
+	}
+	return pull.Reference
+}
+
+// orGone tells content that has left the registry from a name that was never there.
+func orGone(err error, pull runner.Pull) error {
+	if fault.Is(err, reason.ImageNotFound) && source(pull) != pull.Reference {
+		return fault.Pull(reason.DigestUnavailable, fmt.Sprintf("the job delivers %s, which the registry no longer has", pull.Digest))
+	}
+	return err
+}

@@ -1,0 +1,82 @@
+// Command bench measures Drayage beside a bare CRI pull, on one containerd and
+// one registry in one run. make bench starts it, and docs/performance.md gives
+// the method.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"syscall"
+	"text/tabwriter"
+
+	"drayage.dev/drayage/test/internal/harness"
+)
+
+// row is one line of the result.
+type row struct {
+	name, bare, drayage string
+	// value is held against the target, and both are written in format.
+	value, target float64
+	format        string
+}
+
+func main() {
+	pattern := flag.String("run", "", "run only the cases that match: size, idle, resets, restarts, present, loopback, 100mbit, memory")
+	flag.Parse()
+	if err := run(*pattern); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(pattern string) error {
+	wanted, err := regexp.Compile(pattern)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	var rows []row
+	err = harness.Run(ctx, func(t harness.T) {
+		b := newBench(t)
+		for _, c := range []struct {
+			name    string
+			measure func() []row
+		}{
+			{"size", b.size}, {"present", b.present}, {"loopback", b.loopback}, {"100mbit", b.hundredMbit},
+			{"resets", b.resets}, {"restarts", b.restarts}, {"memory", b.memory}, {"idle", b.idle},
+		} {
+			if wanted.MatchString(c.name) {
+				t.Logf("measuring %s", c.name)
+				rows = append(rows, c.measure()...)
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return report(rows)
+}
+
+func report(rows []row) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	lines, missed := "\nCASE\tBARE CRI PULL\tDRAYAGE\tRESULT\tAT MOST\t\n", 0
+	for _, r := range rows {
+		verdict := "met"
+		if r.value > r.target {
+			verdict, missed = "MISSED", missed+1
+		}
+		lines += fmt.Sprintf("%s\t%s\t%s\t"+r.format+"\t"+r.format+"\t%s\n", r.name, r.bare, r.drayage, r.value, r.target, verdict)
+	}
+	if _, err := fmt.Fprint(table, lines); err != nil {
+		return err
+	}
+	if err := table.Flush(); err != nil || missed == 0 {
+		return err
+	}
+	return fmt.Errorf("%d of %d targets were missed", missed, len(rows))
+}

@@ -1,0 +1,70 @@
+package e2e
+
+import (
+	"testing"
+
+	"drayage.dev/drayage/test/internal/harness"
+)
+
+// A disk of 100 MiB has 80 under its ceiling, and an image needs 3.5 times its size.
+func (w *world) smallNode() *harness.Node {
+	w.Helper()
+	return w.nodeWith("a", harness.RuntimeOptions{DiskBytes: 100 * harness.MiB})
+}
+
+func TestTransferThatWouldNotFitIsRefusedBeforeItsFirstByte(t *testing.T) {
+	w := newWorld(t)
+	node, huge := w.smallNode(), w.registry.Push("huge:1", 30*harness.MiB)
+	w.contains(w.send("huge", huge, node).fails("InsufficientDisk").Reason, "needs 105.0 MiB", "30.0 MiB to download", "MiB free", "the ceiling is 80%")
+	w.sentNothing(huge)
+
+	t.Log("one that would fit alone does not fit beside a pull under way")
+	first, second := w.registry.Push("first:1", layer), w.registry.Push("second:1", 10*harness.MiB)
+	gate := w.registry.Hold(first)
+	j := w.send("first", first, node)
+	gate.AwaitHeld(1)
+	w.contains(w.send("second", second, node).fails("InsufficientDisk").Reason, "other pulls need")
+	w.sentNothing(second)
+	gate.Open()
+	j.succeeds()
+	w.holds(node, first)
+}
+
+func TestTransferMakesRoomByDroppingWhatNobodyWants(t *testing.T) {
+	w := newWorld(t)
+	node, abandoned, wanted := w.smallNode(), w.registry.Push("abandoned:1", 20*harness.MiB), w.registry.Push("wanted:1", 21*harness.MiB)
+	gate := w.registry.Hold(abandoned)
+	j := w.send("abandoned", abandoned, node)
+	w.half(node, abandoned, gate)
+	j.delete()
+	gate.AwaitHeld(0)
+
+	w.delivered(w.send("wanted", wanted, node), node, wanted)
+	if bytes, leases := node.Runtime.Partial(); bytes != 0 || leases != 0 {
+		t.Errorf("%d partial bytes and %d leases are left", bytes, leases)
+	}
+}
+
+func TestTransferThatNobodyWantsIsSweptWithAge(t *testing.T) {
+	w := newWorld(t)
+	node, kept, dropped := w.node("a"), w.registry.Push("kept:1", layer), w.registry.Push("dropped:1", layer)
+	node.Restart("--partial-max-age", "500ms")
+	keptGate, droppedGate := w.registry.Hold(kept), w.registry.Hold(dropped)
+	keep := w.send("kept", kept, node)
+	w.half(node, kept, keptGate)
+	drop := w.send("dropped", dropped, node)
+	droppedGate.AwaitHeld(1)
+
+	// The kept task is between attempts for most of the time from here on.
+	node.RegistryLink.Cut()
+	drop.delete()
+	w.awaitLog(node.Process, "dropped a half-fetched image", 1)
+	if bytes, leases := node.Runtime.Partial(); leases != 1 || bytes > kept.Size/2 {
+		t.Errorf("%d partial bytes and %d leases are left", bytes, leases)
+	}
+	keptGate.Open()
+	node.RegistryLink.Restore()
+	keep.succeeds()
+	w.holds(node, kept)
+	w.sent(kept, 1.01)
+}

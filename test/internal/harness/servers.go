@@ -1,0 +1,88 @@
+package harness
+
+import (
+	"context"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+
+	"drayage.dev/drayage/internal/pki"
+)
+
+// Serve runs a plain HTTP server until t ends.
+func Serve(t T, handler http.Handler) *httptest.Server {
+	server := newServer(t, Listen(t), handler)
+	server.Start()
+	return server
+}
+
+// ServeBeside is Serve on another port of the same host as address.
+func ServeBeside(t T, address string, handler http.Handler) *httptest.Server {
+	host, _, err := net.SplitHostPort(address)
+	Must(t, err)
+	server := newServer(t, listenOn(t, host), handler)
+	server.Start()
+	return server
+}
+
+// ServeTLS runs an HTTPS server, and returns its address and the file of its
+// private CA. The certificate is good for that address and for RegistryName.
+func ServeTLS(t T, handler http.Handler) (address, caFile string) {
+	server := newServer(t, listenOn(t, "127.0.0.1"), handler)
+	server.StartTLS()
+	caFile = filepath.Join(TempDir(t), "ca.crt")
+	Must(t, os.WriteFile(caFile, pki.EncodeCert(server.Certificate()), 0o600))
+	return server.Listener.Addr().String(), caFile
+}
+
+// ServeProxy runs an HTTP proxy that tunnels requests for name to target and
+// refuses all others. It returns the proxy's URL.
+func ServeProxy(t T, name, target string) string {
+	return Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodConnect || r.Host != name {
+			http.Error(w, "this proxy leads only to "+name, http.StatusForbidden)
+			return
+		}
+		far, err := new(net.Dialer).DialContext(r.Context(), "tcp", target)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadGateway)
+			return
+		}
+		defer func() { _ = far.Close() }()
+		near, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
+		defer func() { _ = near.Close() }()
+		_, _ = io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() {
+			_, _ = io.Copy(far, near)
+			_ = far.Close()
+		}()
+		_, _ = io.Copy(near, far)
+	})).URL
+}
+
+func newServer(t T, listener net.Listener, handler http.Handler) *httptest.Server {
+	server := &httptest.Server{Listener: listener, Config: &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: Patience,
+		ErrorLog:          log.New(io.Discard, "", 0),
+		// Bytes that only sit in a large socket buffer would count as sent.
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			if tcp, ok := conn.(*net.TCPConn); ok {
+				_ = tcp.SetWriteBuffer(2 * linkChunk)
+			}
+			return ctx
+		},
+	}}
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return server
+}
