@@ -91,6 +91,7 @@ func (b *bench) require(image harness.Image) {
 // write, so that no round pays for the one before it.
 func (b *bench) forget(image harness.Image) {
 	b.node.Runtime.Remove(image)
+	b.node.Runtime.DropLeases()
 	b.node.Runtime.Collect()
 	unix.Sync()
 }

@@ -157,6 +157,21 @@ func (r *Runtime) Collect() {
 	}))
 }
 
+// DropLeases frees what interrupted pulls have left, the runtime's own too.
+func (r *Runtime) DropLeases() {
+	r.t.Helper()
+	Must(r.t, r.dial(func(conn *grpc.ClientConn) error {
+		leases := leasesapi.NewLeasesClient(conn)
+		held, err := leases.List(r.namespaced(), &leasesapi.ListRequest{})
+		for _, lease := range held.GetLeases() {
+			if err == nil {
+				_, err = leases.Delete(r.namespaced(), &leasesapi.DeleteRequest{ID: lease.GetID()})
+			}
+		}
+		return err
+	}))
+}
+
 func (r *Runtime) namespaced() context.Context {
 	return namespaces.WithNamespace(r.t.Context(), "k8s.io")
 }
