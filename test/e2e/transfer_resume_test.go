@@ -38,7 +38,7 @@ func (w *world) half(node *harness.Node, image harness.Image, gate *harness.Gate
 	gate.AwaitHeld(1)
 	harness.Await(w, "half the image to be stored", func() error {
 		stored, _ := node.Runtime.Partial()
-		return harness.Unless(stored >= image.Size/2-300*harness.KiB, "%d bytes are", stored)
+		return harness.Unless(stored >= image.Size/2-64*harness.KiB, "%d bytes are", stored)
 	})
 }
 

@@ -52,6 +52,8 @@ func Dial(endpoint string) (*Runtime, error) {
 	redial.BaseDelay, redial.MaxDelay = 100*time.Millisecond, time.Second
 	conn, err := grpc.NewClient(endpoint,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		// Staged layers go this way too. The buffer is held only while it is in use.
+		grpc.WithWriteBufferSize(256<<10),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: queryTimeout}))
 	if err != nil {
 		return nil, fmt.Errorf("runtime endpoint %s: %w", endpoint, err)

@@ -11,7 +11,7 @@ import (
 // An ended report goes at once. One on work under way is worth fewer bytes.
 const (
 	// firstProgressDelay lets a quick task get by with a single report.
-	firstProgressDelay = 300 * time.Millisecond
+	firstProgressDelay = time.Second
 	// Progress goes out every tenth of the time that the task has run, within
 	// these bounds, and in no more than this many bytes a second.
 	minProgressInterval    = 2 * time.Second

@@ -100,14 +100,14 @@ func (w *worker) awaitTurn(ctx context.Context, image int) bool {
 	case w.pulls <- struct{}{}:
 	default:
 		queued := fault.New(reason.Queued, "waiting for other jobs' pulls on the node")
-		w.change(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, queued)) })
+		w.jot(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, queued)) })
 		select {
 		case w.pulls <- struct{}{}:
 		case <-ctx.Done():
 			return false
 		}
 	}
-	w.change(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, &fault.Error{})) })
+	w.jot(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, &fault.Error{})) })
 	return true
 }
 

@@ -66,6 +66,7 @@ func (m *meter) tick(ctx context.Context) error {
 		m.onCredit = 0
 	}
 
+	w.store()
 	record := w.snapshot()
 	if record.overruled(m.image) {
 		return errOverruled
@@ -90,13 +91,13 @@ func (m *meter) settle(inReach bool) {
 	}
 }
 
-// charge adds the time since the last charge and stores the progress. It
+// charge notes the time since the last charge, and the progress. It
 // reports whether bytes have arrived, which shows that the node was in reach.
 func (m *meter) charge() (moved bool) {
 	now := time.Now()
 	done, atStart, sized := m.bytes()
 	elapsed := now.Sub(m.charged)
-	m.worker.change(func(r *Record) {
+	m.worker.jot(func(r *Record) {
 		r.spend(elapsed)
 		if sized {
 			r.editImage(m.image, func(report *messages.ImageReport) { report.BytesDone = done })
@@ -110,7 +111,7 @@ func (m *meter) charge() (moved bool) {
 }
 
 func (m *meter) refund() {
-	m.worker.change(func(r *Record) { r.spend(-m.onCredit) })
+	m.worker.jot(func(r *Record) { r.spend(-m.onCredit) })
 	m.onCredit = 0
 }
 

@@ -53,7 +53,7 @@ func (t *transfer) run(ctx context.Context) (err error) {
 	return err
 }
 
-// Resolved stores the digest, so that later attempts go on with the same
+// Resolved keeps the digest, so that later attempts go on with the same
 // content even if the tag moves.
 func (t *transfer) Resolved(digest string) {
 	t.edit(func(r *messages.ImageReport) { r.Digest, r.Resolved = digest, true })
@@ -75,7 +75,7 @@ func (t *transfer) Unstaged(why string) {
 }
 
 func (t *transfer) edit(edit func(*messages.ImageReport)) {
-	t.worker.change(func(r *Record) { r.editImage(t.image, edit) })
+	t.worker.jot(func(r *Record) { r.editImage(t.image, edit) })
 }
 
 func (t *transfer) note() string {

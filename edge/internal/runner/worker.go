@@ -26,6 +26,7 @@ type worker struct {
 }
 
 func (w *worker) run(ctx context.Context) {
+	defer w.store()
 	for ctx.Err() == nil {
 		record := w.snapshot()
 		next := slices.IndexFunc(record.Report.GetImages(), func(image *messages.ImageReport) bool { return !image.GetPhase().Ended() })
@@ -140,19 +141,30 @@ func (w *worker) snapshot() Record {
 	return w.entry.Record
 }
 
-// change edits the task's record and stores it, unless it has been withdrawn.
+// change edits the task's record and stores it.
 func (w *worker) change(edit func(*Record)) {
+	w.jot(edit)
+	w.store()
+}
+
+func (w *worker) store() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	before := w.entry.Record
-	if edit(&w.entry.Record); before == w.entry.Record || !slices.Contains(w.entries, w.entry) {
-		return
-	}
-	w.unsaved.put(w.entry, before.Task)
 	if !w.save() {
 		w.wake.Notify()
 	}
-	w.Changed.Notify()
+}
+
+// jot edits the task's record and leaves the storing for later: a pull stores
+// every few seconds. It is for what a kill may as well lose.
+func (w *worker) jot(edit func(*Record)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	before := w.entry.Record
+	if edit(&w.entry.Record); before != w.entry.Record && slices.Contains(w.entries, w.entry) {
+		w.unsaved.put(w.entry, before.Task)
+		w.Changed.Notify()
+	}
 }
 
 // because sets an image's phase and says why.

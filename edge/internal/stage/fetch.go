@@ -16,14 +16,8 @@ import (
 	"drayage.dev/drayage/internal/reason"
 )
 
-// Bytes go to containerd in chunks, or after a while on a slow link. These two
-// bound what a kill can lose of each layer.
-const (
-	chunkBytes = 256 << 10
-	chunkDelay = 200 * time.Millisecond
-	// flushGrace is how long a stopped transfer may take to store what it has.
-	flushGrace = 5 * time.Second
-)
+// flushGrace is how long a stopped transfer may take to store what it has.
+const flushGrace = 5 * time.Second
 
 var errWrongDigest = errors.New("wrong digest")
 
@@ -179,27 +173,21 @@ func (f *fetcher) download(ctx context.Context, d ocispec.Descriptor, to content
 // copyRest makes one request for the rest of a blob. Whatever arrives is
 // stored, however the request ends.
 func (f *fetcher) copyRest(ctx context.Context, d ocispec.Descriptor, to io.Writer, b *blob) (readErr, writeErr error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	body, readErr := f.repository.Open(ctx, d, b.have.Load())
 	if readErr != nil {
 		return readErr, nil
 	}
 	defer func() { _ = body.Close() }() // It was only read.
 
-	buffer := make([]byte, min(chunkBytes, d.Size))
-	for readErr == nil && b.have.Load() < d.Size {
-		chunk, filled := buffer[:min(int64(len(buffer)), d.Size-b.have.Load())], 0
-		for start := time.Now(); readErr == nil && filled < len(chunk) && time.Since(start) < chunkDelay; {
-			var n int
-			n, readErr = body.Read(chunk[filled:])
-			filled += n
-		}
-		if _, err := to.Write(chunk[:filled]); err != nil {
-			return readErr, err
-		}
-		b.have.Add(int64(filled))
-	}
+	readErr, writeErr = copyAhead(func(batch []byte) error {
+		n, err := to.Write(batch)
+		b.have.Add(int64(n))
+		return err
+	}, body, d.Size-b.have.Load(), stop)
 	if errors.Is(readErr, io.EOF) {
 		readErr = fault.Pull(reason.RegistryUnreachable, fmt.Sprintf("%s ended after %d of its %d bytes", d.Digest, b.have.Load(), d.Size))
 	}
-	return readErr, nil
+	return readErr, writeErr
 }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -29,8 +30,9 @@ const (
 	// maxDownloads bounds the layers in transit over all images, at containerd's own default.
 	maxDownloads = 3
 	// CRI learns of a new tag from an event.
-	tagPoll    = time.Millisecond
-	tagTimeout = 10 * time.Second
+	tagPoll     = time.Millisecond
+	tagTimeout  = 10 * time.Second
+	shrinkDelay = 2 * time.Second
 )
 
 // Stager is a runner.Runtime that stages where it can.
@@ -42,22 +44,29 @@ type Stager struct {
 	log       *slog.Logger
 	ledger    *ledger
 	downloads chan struct{}
+	// shrink gives memory back after the last pull. A node is idle nearly all its life.
+	shrink *time.Timer
 	// wanted gives the digests that tasks will come back for.
 	wanted func() []string
 }
 
 // New prepares a Stager. hostsDir, if set, overrides the runtime's own.
-func New(runtime *cri.Runtime, disk *precheck.Disk, hostsDir string, log *slog.Logger) *Stager {
+func New(rt *cri.Runtime, disk *precheck.Disk, hostsDir string, log *slog.Logger) *Stager {
 	return &Stager{
-		Runtime: runtime, store: newContainerd(runtime), disk: disk, hostsDir: hostsDir, log: log,
+		Runtime: rt, store: newContainerd(rt), disk: disk, hostsDir: hostsDir, log: log,
 		ledger: newLedger(), downloads: make(chan struct{}, maxDownloads), wanted: func() []string { return nil },
+		shrink: time.AfterFunc(shrinkDelay, shrink),
 	}
+}
+
+func shrink() {
+	runtime.GC() // A pooled buffer outlives one collection.
+	debug.FreeOSMemory()
 }
 
 // Pull implements runner.Runtime.
 func (s *Stager) Pull(ctx context.Context, pull runner.Pull) error {
-	// A node is idle nearly all its life, and should be small then.
-	defer func() { go debug.FreeOSMemory() }()
+	defer s.shrink.Reset(shrinkDelay)
 	setup, err := s.setup(ctx)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
 	leasesapi "github.com/containerd/containerd/api/services/leases/v1"
@@ -96,6 +97,9 @@ func (r *Runtime) dial(call func(*grpc.ClientConn) error) error {
 func (r *Runtime) SetHosts(registry, format string, args ...any) {
 	dir := filepath.Join(r.Dir, "hosts", registry)
 	Must(r.t, os.MkdirAll(dir, 0o700))
+	if !strings.Contains(format, "[host") {
+		format += "\n[host]" // containerd 1.6 ignores a file without this table.
+	}
 	Must(r.t, os.WriteFile(filepath.Join(dir, "hosts.toml"), fmt.Appendf(nil, format+"\n", args...), 0o600))
 }
 
