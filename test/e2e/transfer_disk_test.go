@@ -45,6 +45,21 @@ func TestTransferMakesRoomByDroppingWhatNobodyWants(t *testing.T) {
 	}
 }
 
+func TestTransferKeepsWhatItSharesWithWhatItDrops(t *testing.T) {
+	w := newWorld(t)
+	node, base := w.smallNode(), harness.Layer(w, "base", 10*harness.MiB)
+	old := w.registry.PushImage("app:1", harness.Build(w, base, harness.Layer(w, "old", 12*harness.MiB)))
+	next := w.registry.PushImage("app:2", harness.Build(w, base, harness.Layer(w, "next", 11*harness.MiB)))
+	gate := w.registry.Hold(harness.Image{Layers: old.Layers[1:], Size: 22 * harness.MiB})
+	j := w.send("old", old, node)
+	j.awaitView(func(v view) bool { return v.BytesDone > 20*harness.MiB })
+	j.delete()
+	gate.AwaitHeld(0)
+
+	w.delivered(w.send("next", next, node), node, next)
+	w.contains(node.Log(), "dropped a half-fetched image")
+}
+
 func TestTransferThatNobodyWantsIsSweptWithAge(t *testing.T) {
 	w := newWorld(t)
 	node, kept, dropped := w.node("a"), w.registry.Push("kept:1", layer), w.registry.Push("dropped:1", layer)

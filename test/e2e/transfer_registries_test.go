@@ -68,6 +68,35 @@ func TestTransferWaitsOutARateLimit(t *testing.T) {
 	}
 }
 
+func TestTransferByDigestTakesNoPassingFaultForAMissingImage(t *testing.T) {
+	w := newWorld(t)
+	node, image := w.node("a"), w.registry.Push("till:1", small)
+	image.Ref = harness.RegistryName + "/till@" + image.Digest
+	var asked atomic.Int64
+	w.registry.Use(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+		switch {
+		case r.Method == http.MethodHead && strings.Contains(r.URL.Path, "/manifests/") && asked.Add(1) == 1:
+			rw.Header().Set("Retry-After", "1")
+			rw.WriteHeader(http.StatusTooManyRequests)
+		default:
+			next.ServeHTTP(rw, r)
+		}
+	})
+	w.delivered(w.send("j", image, node), node, image)
+}
+
+func TestTransferStaysStagedPastAVanityNameAndAFailedTokenRequest(t *testing.T) {
+	w := newWorld(t)
+	node, image := w.node("a"), w.registry.Push("till:1", small)
+	w.registry.RequireToken("", "").FailNext()
+	vanity := harness.Serve(w, http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		rw.Header().Set("Location", "http://"+w.registry.Address+r.URL.Path)
+		rw.WriteHeader(http.StatusTemporaryRedirect)
+	}))
+	node.Runtime.SetHosts(harness.RegistryName, "server = %q", vanity.URL)
+	w.delivered(w.send("j", image, node), node, image)
+}
+
 func TestTransferRenewsATokenAndASignedRedirect(t *testing.T) {
 	w := newWorld(t)
 	node, image := w.node("a"), w.registry.Push("till:1", layer)
@@ -158,7 +187,7 @@ func TestTransferOfAWrongByte(t *testing.T) {
 	corrupt(w.registry, once, 1)
 	corrupt(w.registry, always, 100)
 	w.send("once", once, node).succeeds()
-	w.send("always", always, node).fails("CorruptContent")
+	w.prePull("always", "images: [%q], nodeNames: [%s], retryTimes: 3", always.Ref, node.Name).fails("CorruptContent")
 	w.holds(node, once)
 	w.sent(once, 2)
 	w.sent(always, 2)

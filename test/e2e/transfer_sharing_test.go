@@ -3,10 +3,12 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 
+	kubeedge "drayage.dev/drayage/pkg/apis/kubeedge/v1alpha1"
 	"drayage.dev/drayage/test/internal/harness"
 )
 
@@ -25,34 +27,34 @@ func TestTransferOfManyJobsIsBoundedAndSharesLayers(t *testing.T) {
 				manifests = append(manifests, fmt.Sprintf(prePullManifest, w.name(name), fmt.Sprintf("images: [%q], nodeNames: [%s]", images[i].Ref, node.Name)))
 			}
 
-			// Layers wait at the registry until three are asked for at once.
-			var mu sync.Mutex
-			var open, most int
-			three := make(chan struct{})
+			var waiting atomic.Int64
+			opened := make(chan struct{})
 			w.registry.Use(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-				for _, image := range images {
-					if !image.IsLayer(r) {
-						continue
-					}
-					mu.Lock()
-					if open++; open == 3 && most < 3 {
-						close(three)
-					}
-					most = max(most, open)
-					mu.Unlock()
+				if slices.ContainsFunc(images, func(image harness.Image) bool { return image.IsLayer(r) }) {
+					waiting.Add(1)
 					select {
-					case <-three:
+					case <-opened:
 					case <-r.Context().Done():
 					}
-					mu.Lock()
-					open--
-					mu.Unlock()
-					break
 				}
 				next.ServeHTTP(rw, r)
 			})
-
 			w.Apply("%s", strings.Join(manifests[:8], "\n---\n")).Run(w)
+			// The three that run have seven layers between them, and have had a second to ask for them.
+			harness.Await(w, "three jobs to run and five to queue", func() error {
+				var reasons string
+				for i := range 8 {
+					var object kubeedge.ImagePrePullJob
+					w.must(job{w, "imageprepulljob", w.name(fmt.Sprint("app", i))}.read(&object))
+					reasons += fmt.Sprint(object.Status.Status)
+				}
+				return harness.Unless(strings.Count(reasons, "prepulling 0 B of") == 3 && strings.Count(reasons, "prepulling Queued: waiting") == 5 &&
+					waiting.Load() >= 3, "have %s", reasons)
+			})
+			if n := waiting.Load(); n != 3 {
+				t.Errorf("%d layers are in transit at once", n)
+			}
+			close(opened)
 			for i := range 8 {
 				job{w, "imageprepulljob", w.name(fmt.Sprint("app", i))}.succeeds()
 			}
@@ -64,10 +66,6 @@ func TestTransferOfManyJobsIsBoundedAndSharesLayers(t *testing.T) {
 			for _, image := range images {
 				w.sent(image, 1)
 			}
-			if mu.Lock(); most != 3 {
-				t.Errorf("%d layers were in transit at once", most)
-			}
-			mu.Unlock()
 		})
 	}
 }

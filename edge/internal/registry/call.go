@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path"
 	"strconv"
 	"sync"
 	"time"
@@ -42,6 +43,19 @@ func callOf(ctx context.Context) *call {
 		return c
 	}
 	return &call{}
+}
+
+// interrupted returns the passing fault, if any, that kept the library from
+// asking for a manifest. It would now try the digest as a blob, and take that
+// "not found" for the answer.
+func (c *call) interrupted(request *http.Request) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if request.Method == http.MethodHead && path.Base(path.Dir(request.URL.Path)) == "blobs" && c.last != nil &&
+		(c.last.Reason == reason.RegistryUnreachable || c.last.Reason == reason.RateLimited) {
+		return c.last
+	}
+	return nil
 }
 
 // note records how a request went. It turns a 429 into an error, which the

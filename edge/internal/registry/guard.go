@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/containerd/containerd/v2/core/remotes/docker"
 )
 
 const (
@@ -68,6 +70,10 @@ type guardedTransport struct {
 }
 
 func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	call := callOf(request.Context())
+	if err := call.interrupted(request); err != nil {
+		return nil, err
+	}
 	// Layers are compressed already, and an offset into a re-encoded body means nothing.
 	request = request.Clone(request.Context())
 	request.Header.Set("Accept-Encoding", "identity")
@@ -75,10 +81,23 @@ func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
 		err = fmt.Errorf("%w: nothing came from %s for %s", errStalled, request.URL.Host, stallLimit)
 	}
-	if err == nil && response.StatusCode == http.StatusNotFound {
-		t.repository.missed.Store(true)
+	if err == nil {
+		t.repository.observe(request, response.StatusCode)
 	}
-	return callOf(request.Context()).note(request, response, err)
+	return call.note(request, response, err)
+}
+
+// authorizingRedirects lets a host that a redirect leads to get its own token,
+// as a vanity name in front of another registry needs.
+func authorizingRedirects(host docker.RegistryHost) *http.Client {
+	client := *host.Client
+	client.CheckRedirect = func(request *http.Request, via []*http.Request) error {
+		if err := checkRedirect(request, via); err != nil || request.URL.Host == via[0].URL.Host {
+			return err
+		}
+		return host.Authorizer.Authorize(request.Context(), request)
+	}
+	return &client
 }
 
 // checkRedirect lets only harmless headers follow to another origin. net/http

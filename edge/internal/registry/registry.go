@@ -7,14 +7,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	"github.com/containerd/containerd/v2/core/remotes/docker/config"
 	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"drayage.dev/drayage/internal/version"
@@ -35,15 +36,15 @@ type Repository struct {
 	mu         sync.Mutex
 	hosts      []docker.RegistryHost // nil until a request needs them.
 	transports []*http.Transport
-	skipped    int
-	// missed is set once a host has answered "not found".
-	missed atomic.Bool
+	missed     bool
+	servedBy   map[string]string // Hosts by digest.
+	distrusted map[string]int    // 1 for a host that is asked last.
 }
 
 // New prepares to read the repository with this fully qualified name.
 // hostsDirs are searched for hosts.toml files; login may be nil.
 func New(name string, hostsDirs []string, login *messages.Credential) *Repository {
-	return &Repository{name: name, hostsDirs: hostsDirs, login: login}
+	return &Repository{name: name, hostsDirs: hostsDirs, login: login, servedBy: map[string]string{}, distrusted: map[string]int{}}
 }
 
 // Resolve finds what a reference in this repository names now.
@@ -86,25 +87,38 @@ func (b explainedBody) Read(p []byte) (int, error) {
 	return n, b.explain(err)
 }
 
-// Renew makes later requests log in again. The library would go on with an
-// expired token unless the registry says in just the right words that it is.
+// Renew makes later requests log in again. The library remembers a failed
+// request for a token, and goes on with an expired one unless the registry says
+// so in just the right words.
 func (r *Repository) Renew() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.hosts = nil
 }
 
-// Distrust moves the first of the registry's hosts to the back, so that a
-// mirror with a bad copy is not asked for it twice.
-func (r *Repository) Distrust() {
+// Distrust makes the host that served a blob the last to be asked from now on.
+func (r *Repository) Distrust(blob digest.Digest) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.skipped++
+	r.distrusted[r.servedBy[blob.String()]] = 1
 }
 
 // Missed reports whether any host has answered "not found", whatever the hosts
 // after it did.
-func (r *Repository) Missed() bool { return r.missed.Load() }
+func (r *Repository) Missed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.missed
+}
+
+func (r *Repository) observe(request *http.Request, status int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.missed = r.missed || status == http.StatusNotFound
+	if redirected := request.Response != nil; status < http.StatusBadRequest && !redirected {
+		r.servedBy[path.Base(request.URL.Path)] = request.URL.Host
+	}
+}
 
 // Close drops the connections.
 func (r *Repository) Close() {
@@ -135,10 +149,12 @@ func (r *Repository) hostsOf(ctx context.Context, registry string) ([]docker.Reg
 		if err != nil {
 			return nil, fmt.Errorf("reading the hosts.toml of %s: %w", registry, err)
 		}
+		for i := range hosts {
+			hosts[i].Client = authorizingRedirects(hosts[i])
+		}
 		r.hosts = hosts
 	}
-	first := r.skipped % max(len(r.hosts), 1)
-	return slices.Concat(r.hosts[first:], r.hosts[:first]), nil
+	return slices.SortedStableFunc(slices.Values(r.hosts), func(a, b docker.RegistryHost) int { return r.distrusted[a.Host] - r.distrusted[b.Host] }), nil
 }
 
 func (r *Repository) hostDir(registry string) (string, error) {

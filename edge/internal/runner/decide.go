@@ -45,8 +45,7 @@ type step struct {
 
 // decide chooses the step after an attempt that failed with problem.
 func decide(task *messages.Task, effort Effort, past history, problem *fault.Error, c circumstances) step {
-	gained := c.gained && problem.Reason != reason.CorruptContent
-	if gained {
+	if c.gained {
 		past = history{gained: true}
 	}
 	next := step{wait: backoff(past.waits), effort: effort, history: history{past.gained, past.waits + 1}}
@@ -59,9 +58,9 @@ func decide(task *messages.Task, effort Effort, past history, problem *fault.Err
 		return next
 	case c.cutOff:
 		return next
-	case slices.Contains([]string{reason.InsufficientDisk, reason.PlatformMismatch, reason.InvalidImage}, problem.Reason):
+	case slices.Contains([]string{reason.InsufficientDisk, reason.PlatformMismatch, reason.InvalidImage, reason.CorruptContent}, problem.Reason):
 		return step{giveUp: true}
-	case gained || (past.gained && past.waits < patientWaits && problem.Reason == reason.RegistryUnreachable):
+	case c.gained || (past.gained && past.waits < patientWaits && problem.Reason == reason.RegistryUnreachable):
 		// No retry is used.
 	case effort.Failures >= task.GetRetries():
 		return step{giveUp: true}

@@ -34,7 +34,7 @@ func TestGainsExcuseNeitherCorruptionNorTheTimeout(t *testing.T) {
 	onNode(t, func(t *testing.T, n *fakeNode) {
 		n.gain, n.pullErr = 100, failWith(reason.CorruptContent)
 		n.give(&messages.Task{Retries: 1})
-		n.want(t, n.after(time.Hour), "FAILED/CorruptContent", 2)
+		n.want(t, n.after(time.Hour), "FAILED/CorruptContent", 1)
 	})
 	// With no hub, it is the bytes that show the registry to be in reach.
 	onNode(t, func(t *testing.T, n *fakeNode) {

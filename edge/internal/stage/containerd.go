@@ -2,6 +2,7 @@ package stage
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
@@ -72,10 +73,17 @@ func (c *containerd) lease(ctx context.Context, image digest.Digest) (context.Co
 	return leases.WithLease(ctx, ownName(image)), c.blame(ctx, err)
 }
 
-// hold puts a blob, which need not exist yet, under the context's lease.
+// hold puts a blob, be it whole, partial or yet to come, under the context's lease.
 func (c *containerd) hold(ctx context.Context, blob digest.Digest) error {
+	if err := c.holdResource(ctx, "ingests", ownName(blob)); err != nil {
+		return err
+	}
+	return c.holdResource(ctx, "content", blob.String())
+}
+
+func (c *containerd) holdResource(ctx context.Context, kind, id string) error {
 	lease, _ := leases.FromContext(ctx)
-	_, err := c.leases.AddResource(ctx, &leasesapi.AddResourceRequest{ID: lease, Resource: &leasesapi.Resource{Type: "content", ID: blob.String()}})
+	_, err := c.leases.AddResource(ctx, &leasesapi.AddResourceRequest{ID: lease, Resource: &leasesapi.Resource{Type: kind, ID: id}})
 	return c.blame(ctx, err)
 }
 
@@ -101,7 +109,8 @@ func (c *containerd) leased(ctx context.Context) ([]digest.Digest, error) {
 	return images, c.blame(ctx, err)
 }
 
-// survey fills in how much of each layer the node has.
+// survey fills in how much of each layer the node has, and leases that. It may
+// belong to an image or a job that is about to go.
 func (c *containerd) survey(ctx context.Context, layers []layer, snapshotter string) (_ []layer, err error) {
 	for i := range layers {
 		l := &layers[i]
@@ -115,6 +124,17 @@ func (c *containerd) survey(ctx context.Context, layers []layer, snapshotter str
 			if l.have, err = c.stored(ctx, l.Digest); err != nil {
 				return nil, err
 			}
+		}
+		if !l.unpacked && l.have > 0 {
+			if err := c.hold(ctx, l.Digest); err != nil {
+				return nil, err
+			}
+		}
+	}
+	// A snapshot keeps its parents.
+	for _, l := range slices.Backward(layers) {
+		if l.unpacked {
+			return layers, c.holdResource(ctx, "snapshots/"+snapshotter, l.chain.String())
 		}
 	}
 	return layers, nil

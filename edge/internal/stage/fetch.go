@@ -97,7 +97,7 @@ func (f *fetcher) ensure(ctx context.Context, d ocispec.Descriptor, b *blob) err
 			return fault.Pull(reason.CorruptContent, fmt.Sprintf("%s arrived twice with bytes that do not match its digest", d.Digest))
 		}
 		f.log.Warn("a blob does not match its digest, and is fetched again", "digest", d.Digest)
-		f.repository.Distrust()
+		f.repository.Distrust(d.Digest)
 	}
 }
 
@@ -155,16 +155,16 @@ func (f *fetcher) download(ctx context.Context, d ocispec.Descriptor, to content
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case fault.Is(readErr, reason.Unauthorized):
-			f.repository.Renew()
-		case !fault.Is(readErr, reason.RegistryUnreachable):
+		case !fault.Is(readErr, reason.Unauthorized) && !fault.Is(readErr, reason.RegistryUnreachable):
 			return readErr
 		}
 		gained := b.have.Load() > before
 		if !gained && forgiven {
 			return readErr
 		}
-		forgiven = !gained
+		if forgiven = !gained; forgiven {
+			f.repository.Renew()
+		}
 		f.log.Debug("resuming a transfer", "digest", d.Digest, "offset", b.have.Load(), "cause", readErr)
 	}
 	return nil

@@ -46,6 +46,7 @@ func (s *Stager) onlyTheRuntimeReaches(ctx context.Context, repository *registry
 	if !fault.Is(s.Runtime.Pull(probeCtx, absent, pull.Login), reason.ImageNotFound) {
 		return false
 	}
+	repository.Renew()
 	_, err := repository.Resolve(ctx, absent)
 	return fault.Is(err, why)
 }

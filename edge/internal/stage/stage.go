@@ -86,7 +86,7 @@ func (s *Stager) Pull(ctx context.Context, pull runner.Pull) error {
 		pull.Unstaged("pulled by the runtime alone, which cannot resume, because edgecore cannot reach the registry as it does: " + fault.Of(err).Message)
 		// A mirror's "not found" hides from the runtime too that the registry is out of reach.
 		plainErr := s.pullPlain(ctx, pull, setup)
-		if missing := fault.Is(plainErr, reason.ImageNotFound) || fault.Is(plainErr, reason.DigestUnavailable); !missing || !repository.Missed() {
+		if !isMissing(plainErr) || !repository.Missed() {
 			return plainErr
 		}
 	}
@@ -127,7 +127,14 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	if err := s.pullByDigest(ctx, pull); err != nil {
+	switch err := s.pullByDigest(ctx, pull); {
+	case isMissing(err):
+		// The runtime says "not found" when its request for the manifest was cut, too.
+		if _, err := s.resolve(ctx, repository, pull); err != nil {
+			return orGone(err, pull)
+		}
+		return fault.Pull(reason.RegistryUnreachable, "the runtime could not get the manifest that edgecore has")
+	case err != nil:
 		return err
 	}
 	claim.close()
@@ -140,6 +147,7 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 func (s *Stager) resolve(ctx context.Context, repository *registry.Repository, pull runner.Pull) (ocispec.Descriptor, error) {
 	root, err := repository.Resolve(ctx, source(pull))
 	if fault.Is(err, reason.RegistryUnreachable) {
+		repository.Renew()
 		return repository.Resolve(ctx, source(pull))
 	}
 	return root, err
@@ -179,6 +187,10 @@ func source(pull runner.Pull) string {
 		return name + "@" + pull.Digest
 	}
 	return pull.Reference
+}
+
+func isMissing(err error) bool {
+	return fault.Is(err, reason.ImageNotFound) || fault.Is(err, reason.DigestUnavailable)
 }
 
 // orGone tells content that has left the registry from a name that was never there.

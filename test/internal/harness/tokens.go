@@ -10,6 +10,7 @@ import (
 // Tokens is a token service in front of a registry, as Docker Hub has.
 type Tokens struct {
 	generation atomic.Int64
+	failNext   atomic.Bool
 }
 
 // RequireToken makes the registry ask for a bearer token, which it gives for
@@ -18,6 +19,10 @@ func (r *Registry) RequireToken(password, identityToken string) *Tokens {
 	tokens := &Tokens{}
 	current := func() string { return fmt.Sprint("token-", tokens.generation.Load()) }
 	service := Serve(r.t, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if tokens.failNext.Swap(false) {
+			http.Error(w, "try later", http.StatusServiceUnavailable)
+			return
+		}
 		req.Body = http.MaxBytesReader(w, req.Body, MiB)
 		_, given, _ := req.BasicAuth()
 		if req.Method == http.MethodPost {
@@ -40,6 +45,9 @@ func (r *Registry) RequireToken(password, identityToken string) *Tokens {
 	})
 	return tokens
 }
+
+// FailNext makes the service refuse one request.
+func (t *Tokens) FailNext() { t.failNext.Store(true) }
 
 // Expire voids the tokens given so far.
 func (t *Tokens) Expire() { t.generation.Add(1) }
