@@ -40,6 +40,15 @@ rules:
   - apiGroups: [apps.kruise.io]
     resources: [imagepulljobs/status]
     verbs: [update]
+  # To write the status that the installed schema takes.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [imageprepulljobs.operations.kubeedge.io, imagepulljobs.apps.kruise.io]
+    verbs: [list, watch]
+  # For podSelector.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   # A Node lends its labels to the EdgeNode of the same name.
   - apiGroups: [""]
     resources: [nodes]

@@ -207,6 +207,59 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              podSelector:
+                description: |-
+                  PodSelector selects the joined nodes that have a matching Pod which has
+                  not ended and is not being deleted.
+                properties:
+                  allNamespaces:
+                    description: |-
+                      AllNamespaces looks beyond the delivery's own. Only a delivery in
+                      cloudcore's namespace may set it.
+                    type: boolean
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               pullSecrets:
                 description: |-
                   PullSecrets hold registry credentials. A node receives only those that
@@ -242,6 +295,30 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              retryFailed:
+                description: |-
+                  RetryFailed runs the delivery again, on the nodes that have failed and no
+                  others, each time it is raised. It may be set on a delivery that a job owns.
+                format: int32
+                minimum: 0
+                type: integer
+              sandboxConfig:
+                description: SandboxConfig is passed to the runtime with each pull.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations of the sandbox. With the labels, they
+                      may take up 16 KiB.
+                    maxProperties: 64
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels of the sandbox.
+                    maxProperties: 64
+                    type: object
+                type: object
               selection:
                 description: |-
                   Selection is Continuous (the default) to follow the selector until the
@@ -261,9 +338,10 @@ spec:
             - images
             type: object
             x-kubernetes-validations:
-            - message: 'set exactly one of nodeNames and nodeSelector; nodeSelector:
-                {} selects every node'
-              rule: (has(self.nodeNames) && size(self.nodeNames) > 0) != has(self.nodeSelector)
+            - message: 'set exactly one of nodeNames and nodeSelector, or else podSelector;
+                nodeSelector: {} selects every node'
+              rule: '[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector),
+                has(self.podSelector)].exists_one(x, x)'
           status:
             description: |-
               ImageDeliveryStatus sums up the nodes. Each node's own state is in the
@@ -416,6 +494,11 @@ spec:
                 description: Reason says in one word why the delivery failed, or what
                   it waits for.
                 type: string
+              retryFailed:
+                description: RetryFailed is the value of spec.retryFailed that has
+                  been acted on.
+                format: int32
+                type: integer
               run:
                 description: |-
                   Run identifies the work and the choice of nodes. A verdict stands until

@@ -89,6 +89,12 @@ spec:
                       description: Reason says what the node waits for, or why it
                         was abandoned.
                       type: string
+                    round:
+                      description: |-
+                        Round counts the retries that this node has been given. Each makes a new
+                        task for it.
+                      format: int32
+                      type: integer
                     uid:
                       description: UID of the EdgeNode, so that a replaced device
                         inherits no result.
@@ -100,6 +106,11 @@ spec:
                 maxItems: 200
                 type: array
                 x-kubernetes-list-type: atomic
+              retryFailed:
+                description: RetryFailed is the delivery's, as last applied to these
+                  members.
+                format: int32
+                type: integer
               task:
                 description: 'Task identifies the work: the delivery''s UID and a
                   hash of it.'
@@ -186,6 +197,24 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
+                  sandboxConfig:
+                    description: SandboxConfig is passed to the runtime with each
+                      pull.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations of the sandbox. With the labels,
+                          they may take up 16 KiB.
+                        maxProperties: 64
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels of the sandbox.
+                        maxProperties: 64
+                        type: object
+                    type: object
                   timeoutSeconds:
                     description: |-
                       TimeoutSeconds limits a node's own work on all the images. Time spent
@@ -264,6 +293,10 @@ spec:
                       type: integer
                     task:
                       description: Task that the report is about.
+                      type: string
+                    time:
+                      description: Time is when a hub received the report.
+                      format: date-time
                       type: string
                     uid:
                       description: UID of the EdgeNode.

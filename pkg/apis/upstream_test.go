@@ -24,7 +24,7 @@ type crdVersion struct {
 	Schema                   struct{ OpenAPIV3Schema *schema }
 }
 
-func firstVersion(t *testing.T, path string) crdVersion {
+func versions(t *testing.T, path string) []crdVersion {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) && strings.Contains(path, "shared") {
@@ -36,19 +36,22 @@ func firstVersion(t *testing.T, path string) crdVersion {
 	if err := errors.Join(err, yaml.Unmarshal(data, &crd)); err != nil {
 		t.Fatal(err)
 	}
-	return crd.Spec.Versions[0]
+	return crd.Spec.Versions
 }
 
 func TestOurCRDsHaveUpstreamsFields(t *testing.T) {
-	for ours, upstream := range map[string]string{
-		"operations.kubeedge.io_imageprepulljobs.yaml": "kubeedge-early.yaml",
-		"apps.kruise.io_imagepulljobs.yaml":            "kruise-1.9.yaml",
+	for upstream, ours := range map[string]string{
+		"kubeedge-early.yaml": "operations.kubeedge.io_imageprepulljobs.yaml",
+		"kubeedge-1.23.yaml":  "operations.kubeedge.io_imageprepulljobs.yaml",
+		"kruise-1.9.yaml":     "apps.kruise.io_imagepulljobs.yaml",
 	} {
-		have, want := firstVersion(t, "../../build/crds/"+ours), firstVersion(t, "../../../shared/crds/"+upstream)
-		delete(want.Schema.OpenAPIV3Schema.Properties["spec"].Properties, "sandboxConfig") // Not served.
-		covers(t, upstream, have.Schema.OpenAPIV3Schema, want.Schema.OpenAPIV3Schema)
-		if want.AdditionalPrinterColumns != nil && !slices.Equal(have.AdditionalPrinterColumns, want.AdditionalPrinterColumns) {
-			t.Errorf("%s has the columns %v", ours, have.AdditionalPrinterColumns)
+		have := versions(t, "../../build/crds/"+ours)
+		for i, want := range versions(t, "../../../shared/crds/"+upstream) {
+			covers(t, upstream+" "+want.Name, have[i].Schema.OpenAPIV3Schema, want.Schema.OpenAPIV3Schema)
+			columns := have[i].AdditionalPrinterColumns
+			if have[i].Name != want.Name || !slices.Equal(columns[:len(want.AdditionalPrinterColumns)], want.AdditionalPrinterColumns) {
+				t.Errorf("%s has %s with the columns %v", ours, have[i].Name, columns)
+			}
 		}
 	}
 }

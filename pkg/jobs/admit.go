@@ -26,7 +26,7 @@ func (a *admission) decide(planned []api.ImageDeliverySlice) {
 			if node, joined := a.in.Nodes[m.Name]; joined && node.UID != m.UID {
 				*m = api.Member{Name: m.Name, UID: node.UID, Admission: api.Queued}
 			}
-			if m.Admission == api.Abandoned || ended(reports[keyOf(m)], slice.Spec.Digests) {
+			if m.Admission == api.Abandoned || ended(reports[keyOf(&slice.Spec, m)], slice.Spec.Digests) {
 				continue
 			}
 			a.follow(m)

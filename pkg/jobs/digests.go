@@ -26,7 +26,7 @@ func settleDigests(spec *api.ImageDeliverySliceSpec, existing []api.ImageDeliver
 	for _, slice := range existing {
 		for _, report := range slice.Status.Nodes {
 			for i, image := range report.Images {
-				if image.Resolved && report.Task == spec.Task {
+				if image.Resolved {
 					settle(i, image.Digest)
 				}
 			}
@@ -57,7 +57,7 @@ func reopen(slice *api.ImageDeliverySlice, before []string) {
 	reports := reportsOf(slice)
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
-		if r := reports[keyOf(m)]; m.Admission == api.Admitted && ended(r, before) && !ended(r, slice.Spec.Digests) {
+		if r := reports[keyOf(&slice.Spec, m)]; m.Admission == api.Admitted && ended(r, before) && !ended(r, slice.Spec.Digests) {
 			m.Admission = api.Suspended
 		}
 	}

@@ -1,6 +1,8 @@
 package jobs
 
 import (
+	"fmt"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -14,8 +16,8 @@ func Merge(slice *api.ImageDeliverySlice, incoming []api.NodeReport) api.ImageDe
 	var status api.ImageDeliverySliceStatus
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
-		report := stored[keyOf(m)]
-		if r := fresh[keyOf(m)]; r != nil && holdsTask(m) && supersedes(r, report, slice.Spec.Digests) {
+		report := stored[keyOf(&slice.Spec, m)]
+		if r := fresh[keyOf(&slice.Spec, m)]; r != nil && holdsTask(m) && supersedes(r, report, slice.Spec.Digests) {
 			report = r
 		}
 		if report != nil {
@@ -27,6 +29,8 @@ func Merge(slice *api.ImageDeliverySlice, incoming []api.NodeReport) api.ImageDe
 
 // Assignment is a slice's task as it stands for one node.
 type Assignment struct {
+	// Task is the ID under which the node has the task.
+	Task string
 	// Revision is that of the node's report in the slice, or 0.
 	Revision int64
 	// Suspended tells the node to keep the task and not work on it.
@@ -45,15 +49,15 @@ func Assignments(slice *api.ImageDeliverySlice) map[Assignee]Assignment {
 	out := map[Assignee]Assignment{}
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
-		report := reports[keyOf(m)]
+		report := reports[keyOf(&slice.Spec, m)]
 		if !holdsTask(m) || ended(report, slice.Spec.Digests) {
 			continue
 		}
-		assignment := Assignment{Suspended: m.Admission == api.Suspended}
+		assignment := Assignment{Task: keyOf(&slice.Spec, m).task, Suspended: m.Admission == api.Suspended}
 		if report != nil {
 			assignment.Revision = report.Revision
 		}
-		out[keyOf(m)] = assignment
+		out[Assignee{m.Name, m.UID}] = assignment
 	}
 	return out
 }
@@ -62,18 +66,32 @@ func holdsTask(m *api.Member) bool {
 	return m.Admission == api.Admitted || m.Admission == api.Suspended
 }
 
-func keyOf(m *api.Member) Assignee { return Assignee{m.Name, m.UID} }
+// reportKey says whose report it is, and on what.
+type reportKey struct {
+	Assignee
+	task string
+}
 
-func reportsOf(slice *api.ImageDeliverySlice) map[Assignee]*api.NodeReport {
+// keyOf gives each retry of a member a task of its own, so that the node starts
+// afresh and its earlier failure counts no more.
+func keyOf(spec *api.ImageDeliverySliceSpec, m *api.Member) reportKey {
+	key := reportKey{Assignee{m.Name, m.UID}, spec.Task}
+	if m.Round > 0 {
+		key.task = fmt.Sprintf("%s.%d", spec.Task, m.Round)
+	}
+	return key
+}
+
+func reportsOf(slice *api.ImageDeliverySlice) map[reportKey]*api.NodeReport {
 	return newest(&slice.Spec, slice.Status.Nodes)
 }
 
-func newest(spec *api.ImageDeliverySliceSpec, reports []api.NodeReport) map[Assignee]*api.NodeReport {
-	out := make(map[Assignee]*api.NodeReport, len(reports))
+func newest(spec *api.ImageDeliverySliceSpec, reports []api.NodeReport) map[reportKey]*api.NodeReport {
+	out := make(map[reportKey]*api.NodeReport, len(reports))
 	for i := range reports {
 		r := &reports[i]
-		key := Assignee{r.Name, r.UID}
-		if r.Task == spec.Task && len(r.Images) == len(spec.Work.Images) && supersedes(r, out[key], spec.Digests) {
+		key := reportKey{Assignee{r.Name, r.UID}, r.Task}
+		if len(r.Images) == len(spec.Work.Images) && supersedes(r, out[key], spec.Digests) {
 			out[key] = r
 		}
 	}

@@ -23,7 +23,9 @@ type Input struct {
 	Slices []api.ImageDeliverySlice
 	// Nodes holds every joined node by name.
 	Nodes map[string]Node
-	Now   time.Time
+	// PodNodes is NodesOfPods for the Pods that the spec selects, if it does.
+	PodNodes []string
+	Now      time.Time
 	// WatchingSince is the end of the cloud's last outage. A node is not
 	// blamed for being away before then.
 	WatchingSince time.Time
@@ -98,7 +100,7 @@ func members(in Input) []string {
 			return names
 		}
 	}
-	return selectNodes(&d.Spec, in.Nodes)
+	return selectNodes(&d.Spec, in.Nodes, in.PodNodes)
 }
 
 func changes(existing, planned []api.ImageDeliverySlice) Outcome {
@@ -114,7 +116,7 @@ func changes(existing, planned []api.ImageDeliverySlice) Outcome {
 			out.Delete = append(out.Delete, slice)
 		case !exists:
 			out.Create = append(out.Create, slice)
-		case !slices.Equal(spec.Digests, slice.Spec.Digests) || !reflect.DeepEqual(spec.Nodes, slice.Spec.Nodes):
+		case spec.RetryFailed != slice.Spec.RetryFailed || !slices.Equal(spec.Digests, slice.Spec.Digests) || !reflect.DeepEqual(spec.Nodes, slice.Spec.Nodes):
 			out.Update = append(out.Update, slice)
 		}
 	}
@@ -132,6 +134,7 @@ func startOf(d *api.ImageDelivery, now time.Time) *metav1.Time {
 func stamp(d *api.ImageDelivery, s api.ImageDeliveryStatus, now time.Time) api.ImageDeliveryStatus {
 	at := metav1.NewTime(now).Rfc3339Copy()
 	s.Run, s.ObservedGeneration, s.StartTime = runID(d), d.Generation, startOf(d, now)
+	s.RetryFailed = d.Spec.RetryFailed
 	s.Message = text.Clean(s.Message, maxStatusMessageBytes)
 	if s.Phase.Ended() {
 		s.CompletionTime = &at

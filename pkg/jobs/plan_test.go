@@ -337,3 +337,21 @@ func TestNewRunGivesAbandonedNodesAnotherChance(t *testing.T) {
 	c.edit(func(s *api.ImageDeliverySpec) { s.NodeSelector, s.NodeNames = nil, []string{"n0000"} })
 	c.want(t, "Running: Pending/Starting")
 }
+
+func TestRetryRerunsOnlyTheNodesThatFailed(t *testing.T) {
+	c := newCloud(3, func(s *api.ImageDeliverySpec) { s.Selection, s.ActiveDeadlineSeconds = api.SelectOnce, new(int64(60)) }).settle()
+	c.report("n0000", api.PhaseSucceeded)
+	c.report("n0001", api.PhaseFailed)
+	c.after(time.Minute)
+	c.join("n0003")
+	c.edit(func(s *api.ImageDeliverySpec) { s.RetryFailed++ })
+	c.want(t, "Running: Succeeded Pending/Starting Pending/Starting")
+
+	c.report("n0001", api.PhaseFailed) // The old failure, sent again.
+	for node, assignment := range Assignments(&c.Slices[0]) {
+		report := c.reportOf(node.Name, 1, api.PhaseSucceeded)
+		report.Task = assignment.Task
+		c.store(report)
+	}
+	c.settle().want(t, "Succeeded: Succeeded Succeeded Succeeded")
+}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -47,8 +48,26 @@ func NodeOf(edge *api.EdgeNode, nodeLabels map[string]string) Node {
 	return node
 }
 
+// NodesOfPods names the nodes of the Pods that are scheduled, have not ended
+// and are not being deleted.
+func NodesOfPods(pods []corev1.Pod) []string {
+	var names []string
+	for i := range pods {
+		pod := &pods[i]
+		if pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			names = append(names, pod.Spec.NodeName)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // selectNodes gives the names that a valid spec asks for, joined or not.
-func selectNodes(spec *api.ImageDeliverySpec, nodes map[string]Node) []string {
+func selectNodes(spec *api.ImageDeliverySpec, nodes map[string]Node, podNodes []string) []string {
+	if spec.PodSelector != nil {
+		// Pods run on other nodes too, which are none of Drayage's business.
+		return slices.DeleteFunc(slices.Clone(podNodes), func(name string) bool { return nodes[name].UID == "" })
+	}
 	if len(spec.NodeNames) > 0 {
 		return unique(spec.NodeNames)
 	}

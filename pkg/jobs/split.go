@@ -25,7 +25,7 @@ func sliceCapacity(images int) int {
 // split returns slices that hold exactly the selected nodes, and any of the
 // existing ones that are left empty. A node stays in the slice that has it.
 func split(d *api.ImageDelivery, existing []api.ImageDeliverySlice, selected []string) []api.ImageDeliverySlice {
-	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d)}
+	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d), RetryFailed: d.Spec.RetryFailed}
 	spec.Digests = settleDigests(&spec, existing)
 	unplaced := make(map[string]bool, len(selected))
 	for _, name := range selected {
@@ -47,6 +47,9 @@ func split(d *api.ImageDelivery, existing []api.ImageDeliverySlice, selected []s
 			}
 		}
 		reopen(&out[i], existing[i].Spec.Digests)
+		if existing[i].Spec.RetryFailed != spec.RetryFailed {
+			retry(&out[i])
+		}
 	}
 
 	newcomers := slices.DeleteFunc(slices.Clone(selected), func(name string) bool { return !unplaced[name] })
@@ -64,6 +67,17 @@ func split(d *api.ImageDelivery, existing []api.ImageDeliverySlice, selected []s
 	}
 	slices.SortFunc(out, compareSlices)
 	return out
+}
+
+// retry puts the members that have failed back in the queue.
+func retry(slice *api.ImageDeliverySlice) {
+	reports := reportsOf(slice)
+	for i := range slice.Spec.Nodes {
+		m := &slice.Spec.Nodes[i]
+		if stateOf(*m, reports[keyOf(&slice.Spec, m)], &slice.Spec).Phase == api.PhaseFailed {
+			m.Admission, m.Round = api.Queued, m.Round+1
+		}
+	}
 }
 
 func sliceMeta(d *api.ImageDelivery, name string) metav1.ObjectMeta {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"drayage.dev/drayage/internal/reason"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
@@ -17,6 +19,8 @@ type NodeState struct {
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
 	api.Progress
+	// Reported is when a hub last had a report from the node.
+	Reported *metav1.Time `json:"reported,omitempty"`
 	// Images is empty until the node has reported.
 	Images []ImageState `json:"images,omitempty"`
 
@@ -40,7 +44,7 @@ func States(d *api.ImageDelivery, all []api.ImageDeliverySlice) []NodeState {
 		}
 		reports := reportsOf(&slice)
 		for _, m := range slice.Spec.Nodes {
-			states = append(states, stateOf(m, reports[keyOf(&m)], &slice.Spec))
+			states = append(states, stateOf(m, reports[keyOf(&slice.Spec, &m)], &slice.Spec))
 		}
 	}
 	countBytes(states)
@@ -76,6 +80,7 @@ func compareSlices(a, b api.ImageDeliverySlice) int { return cmp.Compare(a.Name,
 func stateOf(m api.Member, report *api.NodeReport, spec *api.ImageDeliverySliceSpec) NodeState {
 	s := NodeState{Name: m.Name}
 	if report != nil {
+		s.Reported = report.Time
 		for i, image := range spec.Work.Images {
 			s.Images = append(s.Images, ImageState{string(image), standing(report, i, spec.Digests)})
 		}

@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	_ "crypto/sha512" // A digest parses only if its algorithm is linked in.
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/big"
@@ -13,6 +14,9 @@ import (
 
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
+
+// maxSandboxBytes is small because every slice and task carries a copy.
+const maxSandboxBytes = 16 << 10
 
 // Validate finds the errors in a delivery that its schema cannot.
 // cloudNamespace is cloudcore's own.
@@ -30,11 +34,11 @@ func Validate(d *api.ImageDelivery, cloudNamespace string) error {
 			return fmt.Errorf("check %q is unknown; use disk, cpu or mem", check)
 		}
 	}
-	if (len(d.Spec.NodeNames) > 0) == (d.Spec.NodeSelector != nil) {
-		return errors.New("choose the nodes either by name or by label selector")
+	if err := validateChoice(d, cloudNamespace); err != nil {
+		return err
 	}
-	if _, err := metav1.LabelSelectorAsSelector(d.Spec.NodeSelector); err != nil {
-		return fmt.Errorf("the label selector needs correcting: %w", err)
+	if config, _ := json.Marshal(d.Spec.SandboxConfig); len(config) > maxSandboxBytes {
+		return fmt.Errorf("sandboxConfig takes %d bytes and the limit is %d; shorten it", len(config), maxSandboxBytes)
 	}
 	for _, secret := range d.Spec.PullSecrets {
 		if !MayUse(d.Namespace, secret, cloudNamespace) {
@@ -43,6 +47,22 @@ func Validate(d *api.ImageDelivery, cloudNamespace string) error {
 	}
 	_, err := tolerance(d.Spec.FailureTolerance)
 	return err
+}
+
+func validateChoice(d *api.ImageDelivery, cloudNamespace string) error {
+	byName, selector, pods := len(d.Spec.NodeNames) > 0, d.Spec.NodeSelector, d.Spec.PodSelector
+	switch {
+	case pods == nil && byName == (selector != nil), pods != nil && (byName || selector != nil):
+		return errors.New("choose the nodes either by name, by label selector or by Pod selector")
+	case pods != nil && pods.AllNamespaces && d.Namespace != cloudNamespace:
+		return fmt.Errorf("podSelector.allNamespaces is only for deliveries in %s; drop it", cloudNamespace)
+	case pods != nil:
+		selector = &pods.LabelSelector
+	}
+	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
+		return fmt.Errorf("the label selector needs correcting: %w", err)
+	}
+	return nil
 }
 
 // MayUse reports whether a delivery in namespace may read the secret. Rights

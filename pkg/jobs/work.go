@@ -45,17 +45,18 @@ func Started(d *api.ImageDelivery) bool { return d.Status.Run == runID(d) }
 func Finished(d *api.ImageDelivery) bool {
 	// A verdict on the spec itself falls with any edit.
 	reconsider := d.Status.Desired == 0 && d.Status.ObservedGeneration != d.Generation
-	return d.Status.Phase.Ended() && !reconsider && Started(d)
+	return d.Status.Phase.Ended() && !reconsider && d.Status.RetryFailed == d.Spec.RetryFailed && Started(d)
 }
 
 func runID(d *api.ImageDelivery) string {
-	return identity{Work: new(workOf(d)), NodeNames: d.Spec.NodeNames, NodeSelector: d.Spec.NodeSelector}.hash()
+	return identity{Work: new(workOf(d)), NodeNames: d.Spec.NodeNames, NodeSelector: d.Spec.NodeSelector, PodSelector: d.Spec.PodSelector}.hash()
 }
 
 type identity struct {
 	Work         *api.Work             `json:"work"`
 	NodeNames    []string              `json:"nodeNames,omitempty"`
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
+	PodSelector  *api.PodSelector      `json:"podSelector,omitempty"`
 }
 
 func (id identity) hash() string {

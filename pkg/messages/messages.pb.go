@@ -625,8 +625,9 @@ type Task struct {
 	CheckMemory bool          `protobuf:"varint,10,opt,name=check_memory,json=checkMemory,proto3" json:"check_memory,omitempty"`
 	Retries     int32         `protobuf:"varint,11,opt,name=retries,proto3" json:"retries,omitempty"`
 	// 0 means no limit, for both timeouts.
-	TimeoutSeconds        int32 `protobuf:"varint,12,opt,name=timeout_seconds,json=timeoutSeconds,proto3" json:"timeout_seconds,omitempty"`
-	AttemptTimeoutSeconds int32 `protobuf:"varint,13,opt,name=attempt_timeout_seconds,json=attemptTimeoutSeconds,proto3" json:"attempt_timeout_seconds,omitempty"`
+	TimeoutSeconds        int32    `protobuf:"varint,12,opt,name=timeout_seconds,json=timeoutSeconds,proto3" json:"timeout_seconds,omitempty"`
+	AttemptTimeoutSeconds int32    `protobuf:"varint,13,opt,name=attempt_timeout_seconds,json=attemptTimeoutSeconds,proto3" json:"attempt_timeout_seconds,omitempty"`
+	Sandbox               *Sandbox `protobuf:"bytes,14,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache
 }
@@ -752,6 +753,66 @@ func (x *Task) GetAttemptTimeoutSeconds() int32 {
 	return 0
 }
 
+func (x *Task) GetSandbox() *Sandbox {
+	if x != nil {
+		return x.Sandbox
+	}
+	return nil
+}
+
+// Sandbox is passed to the runtime with each pull.
+type Sandbox struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Labels        map[string]string      `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Annotations   map[string]string      `protobuf:"bytes,2,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sandbox) Reset() {
+	*x = Sandbox{}
+	mi := &file_messages_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sandbox) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sandbox) ProtoMessage() {}
+
+func (x *Sandbox) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
+func (*Sandbox) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Sandbox) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Sandbox) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
 type TaskImage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Fully qualified, with a tag or a digest.
@@ -766,7 +827,7 @@ type TaskImage struct {
 
 func (x *TaskImage) Reset() {
 	*x = TaskImage{}
-	mi := &file_messages_proto_msgTypes[8]
+	mi := &file_messages_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +839,7 @@ func (x *TaskImage) String() string {
 func (*TaskImage) ProtoMessage() {}
 
 func (x *TaskImage) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[8]
+	mi := &file_messages_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +852,7 @@ func (x *TaskImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskImage.ProtoReflect.Descriptor instead.
 func (*TaskImage) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{8}
+	return file_messages_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TaskImage) GetReference() string {
@@ -827,7 +888,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_messages_proto_msgTypes[9]
+	mi := &file_messages_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +900,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[9]
+	mi := &file_messages_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +913,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{9}
+	return file_messages_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Credential) GetUsername() string {
@@ -896,7 +957,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_messages_proto_msgTypes[10]
+	mi := &file_messages_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +969,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[10]
+	mi := &file_messages_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +982,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{10}
+	return file_messages_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Report) GetTaskId() string {
@@ -961,7 +1022,7 @@ type ImageReport struct {
 
 func (x *ImageReport) Reset() {
 	*x = ImageReport{}
-	mi := &file_messages_proto_msgTypes[11]
+	mi := &file_messages_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1034,7 @@ func (x *ImageReport) String() string {
 func (*ImageReport) ProtoMessage() {}
 
 func (x *ImageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[11]
+	mi := &file_messages_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1047,7 @@ func (x *ImageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageReport.ProtoReflect.Descriptor instead.
 func (*ImageReport) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{11}
+	return file_messages_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ImageReport) GetPhase() Phase {
@@ -1049,7 +1110,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_messages_proto_msgTypes[12]
+	mi := &file_messages_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1122,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[12]
+	mi := &file_messages_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1135,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{12}
+	return file_messages_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Ack) GetTaskId() string {
@@ -1134,7 +1195,7 @@ const file_messages_proto_rawDesc = "" +
 	" \x01(\bR\astaging\x12(\n" +
 	"\x10no_staging_cause\x18\v \x01(\tR\x0enoStagingCause\"1\n" +
 	"\aTaskSet\x12&\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\xc9\x03\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\xf8\x03\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12\x1a\n" +
@@ -1150,7 +1211,17 @@ const file_messages_proto_rawDesc = "" +
 	" \x01(\bR\vcheckMemory\x12\x18\n" +
 	"\aretries\x18\v \x01(\x05R\aretries\x12'\n" +
 	"\x0ftimeout_seconds\x18\f \x01(\x05R\x0etimeoutSeconds\x126\n" +
-	"\x17attempt_timeout_seconds\x18\r \x01(\x05R\x15attemptTimeoutSeconds\"c\n" +
+	"\x17attempt_timeout_seconds\x18\r \x01(\x05R\x15attemptTimeoutSeconds\x12-\n" +
+	"\asandbox\x18\x0e \x01(\v2\x13.drayage.v1.SandboxR\asandbox\"\x85\x02\n" +
+	"\aSandbox\x127\n" +
+	"\x06labels\x18\x01 \x03(\v2\x1f.drayage.v1.Sandbox.LabelsEntryR\x06labels\x12F\n" +
+	"\vannotations\x18\x02 \x03(\v2$.drayage.v1.Sandbox.AnnotationsEntryR\vannotations\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\tTaskImage\x12\x1c\n" +
 	"\treference\x18\x01 \x01(\tR\treference\x12 \n" +
 	"\vcredentials\x18\x02 \x03(\rR\vcredentials\x12\x16\n" +
@@ -1197,7 +1268,7 @@ func file_messages_proto_rawDescGZIP() []byte {
 }
 
 var file_messages_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_messages_proto_goTypes = []any{
 	(Phase)(0),          // 0: drayage.v1.Phase
 	(*Enrolment)(nil),   // 1: drayage.v1.Enrolment
@@ -1208,32 +1279,38 @@ var file_messages_proto_goTypes = []any{
 	(*NodeInfo)(nil),    // 6: drayage.v1.NodeInfo
 	(*TaskSet)(nil),     // 7: drayage.v1.TaskSet
 	(*Task)(nil),        // 8: drayage.v1.Task
-	(*TaskImage)(nil),   // 9: drayage.v1.TaskImage
-	(*Credential)(nil),  // 10: drayage.v1.Credential
-	(*Report)(nil),      // 11: drayage.v1.Report
-	(*ImageReport)(nil), // 12: drayage.v1.ImageReport
-	(*Ack)(nil),         // 13: drayage.v1.Ack
-	nil,                 // 14: drayage.v1.Enrolment.LabelsEntry
+	(*Sandbox)(nil),     // 9: drayage.v1.Sandbox
+	(*TaskImage)(nil),   // 10: drayage.v1.TaskImage
+	(*Credential)(nil),  // 11: drayage.v1.Credential
+	(*Report)(nil),      // 12: drayage.v1.Report
+	(*ImageReport)(nil), // 13: drayage.v1.ImageReport
+	(*Ack)(nil),         // 14: drayage.v1.Ack
+	nil,                 // 15: drayage.v1.Enrolment.LabelsEntry
+	nil,                 // 16: drayage.v1.Sandbox.LabelsEntry
+	nil,                 // 17: drayage.v1.Sandbox.AnnotationsEntry
 }
 var file_messages_proto_depIdxs = []int32{
-	14, // 0: drayage.v1.Enrolment.labels:type_name -> drayage.v1.Enrolment.LabelsEntry
+	15, // 0: drayage.v1.Enrolment.labels:type_name -> drayage.v1.Enrolment.LabelsEntry
 	4,  // 1: drayage.v1.NodeFrame.hello:type_name -> drayage.v1.Hello
-	11, // 2: drayage.v1.NodeFrame.report:type_name -> drayage.v1.Report
+	12, // 2: drayage.v1.NodeFrame.report:type_name -> drayage.v1.Report
 	6,  // 3: drayage.v1.NodeFrame.info:type_name -> drayage.v1.NodeInfo
 	7,  // 4: drayage.v1.HubFrame.tasks:type_name -> drayage.v1.TaskSet
-	13, // 5: drayage.v1.HubFrame.ack:type_name -> drayage.v1.Ack
+	14, // 5: drayage.v1.HubFrame.ack:type_name -> drayage.v1.Ack
 	6,  // 6: drayage.v1.Hello.info:type_name -> drayage.v1.NodeInfo
 	5,  // 7: drayage.v1.Hello.held:type_name -> drayage.v1.HeldTask
 	8,  // 8: drayage.v1.TaskSet.tasks:type_name -> drayage.v1.Task
-	9,  // 9: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
-	10, // 10: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
-	12, // 11: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
-	0,  // 12: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	10, // 9: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
+	11, // 10: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
+	9,  // 11: drayage.v1.Task.sandbox:type_name -> drayage.v1.Sandbox
+	16, // 12: drayage.v1.Sandbox.labels:type_name -> drayage.v1.Sandbox.LabelsEntry
+	17, // 13: drayage.v1.Sandbox.annotations:type_name -> drayage.v1.Sandbox.AnnotationsEntry
+	13, // 14: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
+	0,  // 15: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_messages_proto_init() }
@@ -1256,7 +1333,7 @@ func file_messages_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_messages_proto_rawDesc), len(file_messages_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -30,10 +30,14 @@ func TestJobsReachTheSelectedNodesAndNoOthers(t *testing.T) {
 	kruiseByName := w.pull("kname", "image: %q, parallelism: 2, selector: {names: [%s, %s]}", maps.Ref, a.Name, c.Name)
 
 	images := []kubeedge.ImageStatus{{Image: till.Ref, State: "successful"}, {Image: stock.Ref, State: "successful"}}
-	want := kubeedge.ImagePrePullJobStatus{ObservedGeneration: 1, State: "successful", Status: []kubeedge.ImagePrePullStatus{
+	want := []kubeedge.ImagePrePullStatus{
 		{NodeName: a.Name, State: "successful", ImageStatus: images}, {NodeName: b.Name, State: "successful", ImageStatus: images},
-	}}
-	if have := byLabel.awaitState(kubeedge.StateSuccessful); !reflect.DeepEqual(have, want) {
+	}
+	have := byLabel.awaitState(kubeedge.StateSuccessful).Status
+	for i := range have {
+		have[i].NodeStatus = nil // The later shapes have a test of their own.
+	}
+	if !reflect.DeepEqual(have, want) {
 		t.Errorf("status is %+v, want %+v", have, want)
 	}
 	byName.succeeds()

@@ -20,6 +20,7 @@ func TestBadSpecsAreRefusedAtApply(t *testing.T) {
 		"images: [Shop/Till], nodeNames: [x]":                       "must be an image reference",
 		"images: [a], nodeNames: [x], imageSecrets: login":          "namespace/name",
 		"images: [a], nodeNames: [x], checkItems: [gpu]":            `"disk", "cpu", "mem"`,
+		"images: [a], nodeNames: [x], failureTolerate: some":        "decimal from 0 to 1",
 		"images: [a], nodeNames: [x], retryTimes: -1":               "greater than or equal to 0",
 		"images: [a], nodeNames: [x], timeoutSecondsOnEachNode: -1": "greater than or equal to 0",
 	} {
@@ -31,7 +32,7 @@ func TestBadSpecsAreRefusedAtApply(t *testing.T) {
 		"image: a, selector: {names: [x, x]}":                     "Duplicate",
 		"image: a, parallelism: 50%":                              "percentages are not allowed",
 		"image: a, parallelism: -1":                               "0 or more",
-		"image: a, podSelector: {matchLabels: {a: b}}":            "podSelector is not supported",
+		"image: a, podSelector: {}, selector: {}":                 "selector or podSelector, not both",
 		"image: a, imagePullPolicy: Sometimes":                    `"IfNotPresent", "Always"`,
 		"image: a, completionPolicy: {activeDeadlineSeconds: 60}": "at least pullPolicy.timeoutSeconds",
 	} {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -21,6 +22,8 @@ type otherRuntime struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 	runtimeapi.UnimplementedImageServiceServer
 	images runtimeapi.ImageServiceClient
+	// sandbox is that of the latest pull.
+	sandbox atomic.Pointer[runtimeapi.PodSandboxConfig]
 }
 
 func (*otherRuntime) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
@@ -28,6 +31,7 @@ func (*otherRuntime) Version(context.Context, *runtimeapi.VersionRequest) (*runt
 }
 
 func (o *otherRuntime) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest) (*runtimeapi.PullImageResponse, error) {
+	o.sandbox.Store(r.GetSandboxConfig())
 	return o.images.PullImage(ctx, r)
 }
 
@@ -39,13 +43,20 @@ func (o *otherRuntime) ImageFsInfo(ctx context.Context, r *runtimeapi.ImageFsInf
 	return o.images.ImageFsInfo(ctx, r)
 }
 
-func (w *world) disguise(runtime *harness.Runtime) string {
+func (w *world) otherNode(name string) (*harness.Node, *otherRuntime) {
+	other := &otherRuntime{}
+	endpoint := func(runtime *harness.Runtime) string { return w.disguise(runtime, other) }
+	return w.cloud.NewNode(w, harness.NodeOptions{Name: w.name(name), Registry: w.registry.Address, Endpoint: endpoint}), other
+}
+
+func (w *world) disguise(runtime *harness.Runtime, other *otherRuntime) string {
 	conn, err := grpc.NewClient(runtime.Endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	w.must(err)
 	socket := filepath.Join(runtime.Dir, "other.sock")
 	listener, err := new(net.ListenConfig).Listen(w.Context(), "unix", socket)
 	w.must(err)
-	server, other := grpc.NewServer(), &otherRuntime{images: runtimeapi.NewImageServiceClient(conn)}
+	server := grpc.NewServer()
+	other.images = runtimeapi.NewImageServiceClient(conn)
 	runtimeapi.RegisterRuntimeServiceServer(server, other)
 	runtimeapi.RegisterImageServiceServer(server, other)
 	go func() { _ = server.Serve(listener) }()
@@ -59,7 +70,7 @@ func (w *world) disguise(runtime *harness.Runtime) string {
 func TestTransferOnAnotherRuntimeIsPlainAndSaysSo(t *testing.T) {
 	w := newWorld(t)
 	first, image := w.node("a"), w.retag("till:stable", "today")
-	node := w.cloud.NewNode(w, harness.NodeOptions{Name: w.name("b"), Registry: w.registry.Address, Endpoint: w.disguise})
+	node, _ := w.otherNode("b")
 	staging := meta.FindStatusCondition(node.Object().Status.Conditions, api.ConditionStaging)
 	if staging.Status != "False" || !meta.IsStatusConditionTrue(first.Object().Status.Conditions, api.ConditionStaging) {
 		t.Fatalf("the conditions are %+v and %+v", staging, first.Object().Status.Conditions)

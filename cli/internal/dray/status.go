@@ -101,6 +101,9 @@ func (s *session) view(ctx context.Context, job *unstructured.Unstructured) (job
 // unplanned explains a job that has no delivery to show.
 func unplanned(view jobView, job *unstructured.Unstructured) jobView {
 	line, _, _ := unstructured.NestedString(job.Object, "status", "reason")
+	if line == "" {
+		line, _, _ = unstructured.NestedString(job.Object, "status", "message")
+	}
 	if message, invalid := strings.CutPrefix(line, reason.InvalidSpec+": "); invalid {
 		view.Phase, view.Reason, view.Message = api.PhaseFailed, reason.InvalidSpec, message
 		return view

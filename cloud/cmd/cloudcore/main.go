@@ -36,6 +36,7 @@ type options struct {
 	kubeconfig, namespace            string
 	listen, metricsListen, advertise string
 	offlineTimeout, slotGrace        time.Duration
+	kubeedge, kruise                 bool
 	logging                          logging.Options
 }
 
@@ -55,6 +56,8 @@ func main() {
 	flags.StringVar(&o.advertise, "advertise-address", "", "HOST[:PORT],... that join commands give to nodes (default: --listen)")
 	flags.DurationVar(&o.offlineTimeout, "offline-timeout", 24*time.Hour, "how long a node may stay away before it fails a job")
 	flags.DurationVar(&o.slotGrace, "offline-slot-grace", 2*time.Minute, "how long a node that goes away keeps its slot in a job")
+	flags.BoolVar(&o.kubeedge, "kubeedge-adapter", true, "run KubeEdge's jobs; =false leaves them to KubeEdge")
+	flags.BoolVar(&o.kruise, "kruise-adapter", true, "run OpenKruise's jobs; =false leaves them to OpenKruise")
 	o.logging.AddFlags(flags)
 	os.Exit(command.Main(root))
 }
@@ -103,16 +106,21 @@ func run(ctx context.Context, o options) error {
 	sweeper := presence.Sweeper{Cluster: k, Log: logOf("presence")}
 	probes := health.Server{Listener: healthListener, Ready: h.Ready}
 
-	module.Run(ctx, log,
-		module.Module{Name: "cluster", Run: k.Run},
-		module.Module{Name: "health", Run: probes.Run},
-		module.Module{Name: "hub", Run: h.Run},
-		module.Module{Name: "election", Run: election.Run},
-		module.Module{Name: "planner", Run: election.While(plans.Run)},
-		module.Module{Name: "presence", Run: election.While(sweeper.Run)},
-		module.Module{Name: "kubeedge", Run: election.While(adapter.New(kubeedge.Kind{}, k, logOf("kubeedge")).Run)},
-		module.Module{Name: "kruise", Run: election.While(adapter.New(kruise.Kind{}, k, logOf("kruise")).Run)},
-	)
+	modules := []module.Module{
+		{Name: "cluster", Run: k.Run},
+		{Name: "health", Run: probes.Run},
+		{Name: "hub", Run: h.Run},
+		{Name: "election", Run: election.Run},
+		{Name: "planner", Run: election.While(plans.Run)},
+		{Name: "presence", Run: election.While(sweeper.Run)},
+	}
+	if o.kubeedge {
+		modules = append(modules, module.Module{Name: "kubeedge", Run: election.While(adapter.Module(kubeedge.Source(), k, logOf("kubeedge")))})
+	}
+	if o.kruise {
+		modules = append(modules, module.Module{Name: "kruise", Run: election.While(adapter.Module(kruise.Source(), k, logOf("kruise")))})
+	}
+	module.Run(ctx, log, modules...)
 	log.Info("stopped")
 	return nil
 }

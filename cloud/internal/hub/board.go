@@ -21,10 +21,8 @@ func post(slice *api.ImageDeliverySlice) *posting {
 	return &posting{slice, jobs.Assignments(slice)}
 }
 
-func (p *posting) has(node jobs.Assignee) bool {
-	_, ok := p.nodes[node]
-	return ok
-}
+// taskOf is the ID under which the node should have the task; empty if it should not.
+func (p *posting) taskOf(node jobs.Assignee) string { return p.nodes[node].Task }
 
 // board indexes the open tasks of the cached slices by node.
 type board struct {
@@ -51,8 +49,7 @@ func (b *board) update(key client.ObjectKey, slice *api.ImageDeliverySlice) []jo
 		previous = &posting{}
 	}
 
-	newWork := slice != nil && previous.slice != nil &&
-		(slice.Spec.Task != previous.slice.Spec.Task || !slices.Equal(slice.Spec.Digests, previous.slice.Spec.Digests))
+	newDigests := slice != nil && previous.slice != nil && !slices.Equal(slice.Spec.Digests, previous.slice.Spec.Digests)
 	var changed []jobs.Assignee
 	for node, before := range previous.nodes {
 		after, stays := next.nodes[node]
@@ -62,12 +59,12 @@ func (b *board) update(key client.ObjectKey, slice *api.ImageDeliverySlice) []jo
 				delete(b.byNode, node)
 			}
 		}
-		if !stays || after.Suspended != before.Suspended || newWork {
+		if !stays || after.Suspended != before.Suspended || after.Task != before.Task || newDigests {
 			changed = append(changed, node)
 		}
 	}
 	for node := range next.nodes {
-		if !previous.has(node) {
+		if previous.taskOf(node) == "" {
 			b.byNode[node] = append(b.byNode[node], key)
 			changed = append(changed, node)
 		}

@@ -41,7 +41,7 @@ func (s *session) offers(ctx context.Context) ([]offer, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(offers, func(o offer) bool { return o.task.GetId() == task.GetId() }) {
+		if !slices.ContainsFunc(offers, func(o offer) bool { return o.Task == p.taskOf(s.node) }) {
 			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.slice.Spec.Digests, len(p.slice.Spec.Nodes), p.nodes[s.node]})
 		}
 	}
@@ -56,14 +56,14 @@ func (s *session) withHeld(ctx context.Context, postings []*posting) ([]*posting
 	for _, held := range s.held {
 		namespace, name, _ := strings.Cut(held.GetOrigin(), "/")
 		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 ||
-			slices.ContainsFunc(postings, func(p *posting) bool { return p.slice.Spec.Task == held.GetId() }) {
+			slices.ContainsFunc(postings, func(p *posting) bool { return p.taskOf(s.node) == held.GetId() }) {
 			continue
 		}
 		slice := &api.ImageDeliverySlice{}
 		if err := s.hub.Cluster.Live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, slice); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
-		if p := post(slice); p.has(s.node) && slice.Spec.Task == held.GetId() {
+		if p := post(slice); held.GetId() != "" && p.taskOf(s.node) == held.GetId() {
 			postings, uncached = append(postings, p), append(uncached, held)
 		}
 	}
@@ -77,7 +77,7 @@ func (s *session) replaceOffers(offers []offer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	same := slices.EqualFunc(s.offered, offers, func(a, b offer) bool {
-		return a.slice == b.slice && a.Suspended == b.Suspended && slices.Equal(a.digests, b.digests) &&
+		return a.slice == b.slice && a.Task == b.Task && a.Suspended == b.Suspended && slices.Equal(a.digests, b.digests) &&
 			(a.task == b.task || proto.Equal(a.task, b.task))
 	})
 	s.offered = offers
@@ -88,7 +88,7 @@ func (s *session) offerOf(task string) (offer, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, o := range s.offered {
-		if o.task.GetId() == task {
+		if o.Task == task {
 			return o, true
 		}
 	}
@@ -99,7 +99,7 @@ func taskSet(offers []offer) *messages.HubFrame {
 	set := &messages.TaskSet{}
 	for _, o := range offers {
 		task := proto.CloneOf(o.task)
-		task.Origin, task.Revision, task.Suspended = o.slice.String(), o.Revision, o.Suspended
+		task.Id, task.Origin, task.Revision, task.Suspended = o.Task, o.slice.String(), o.Revision, o.Suspended
 		for i, digest := range o.digests[:min(len(o.digests), len(task.GetImages()))] {
 			task.Images[i].Digest = digest
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
@@ -128,7 +129,7 @@ var (
 // nodeReport puts the connection's node on a report, and makes its text safe
 // to store and show.
 func nodeReport(node jobs.Assignee, r *messages.Report) api.NodeReport {
-	out := api.NodeReport{Name: node.Name, UID: node.UID, Task: r.GetTaskId(), Revision: r.GetRevision()}
+	out := api.NodeReport{Name: node.Name, UID: node.UID, Task: r.GetTaskId(), Revision: r.GetRevision(), Time: new(metav1.Now().Rfc3339Copy())}
 	for _, image := range r.GetImages() {
 		entry := api.ImageReport{Phase: phaseOf(image.GetPhase()), Reason: image.GetReason(), Message: text.Clean(image.GetMessage(), messages.MaxMessageBytes)}
 		if !reasonForm.MatchString(entry.Reason) || (entry.Reason == "" && entry.Phase == api.PhaseFailed) {

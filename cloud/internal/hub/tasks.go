@@ -142,7 +142,6 @@ func (h *Hub) followSecrets(ctx context.Context) {
 func taskOf(slice *api.ImageDeliverySlice, keyring pullsecret.Keyring) *messages.Task {
 	work := slice.Spec.Work
 	task := &messages.Task{
-		Id:                    slice.Spec.Task,
 		Delivery:              slice.Namespace + "/" + slice.Spec.Delivery,
 		AlwaysPull:            work.ImagePullPolicy == api.PullAlways,
 		CheckCpu:              slices.Contains(work.Checks, api.CheckCPU),
@@ -150,6 +149,9 @@ func taskOf(slice *api.ImageDeliverySlice, keyring pullsecret.Keyring) *messages
 		Retries:               ptr.Deref(work.Retries, 0),
 		TimeoutSeconds:        work.TimeoutSeconds,
 		AttemptTimeoutSeconds: work.AttemptTimeoutSeconds,
+	}
+	if config := work.SandboxConfig; config != nil {
+		task.Sandbox = &messages.Sandbox{Labels: config.Labels, Annotations: config.Annotations}
 	}
 	indexes := map[pullsecret.Credential]uint32{}
 	for _, name := range work.Images {

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -39,10 +40,12 @@ type Cluster struct {
 	// Namespace is cloudcore's own.
 	Namespace string
 
-	informers   cache.Cache
-	broadcaster record.EventBroadcaster
-	started     chan struct{}
-	log         *slog.Logger
+	// watcher is dynamic without its timeout.
+	dynamic, watcher dynamic.Interface
+	informers        cache.Cache
+	broadcaster      record.EventBroadcaster
+	started          chan struct{}
+	log              *slog.Logger
 }
 
 // New prepares access to a cluster without contacting it.
@@ -64,7 +67,9 @@ func New(config *rest.Config, namespace string, log *slog.Logger) (*Cluster, err
 		return nil, err
 	}
 	core, err := corev1client.NewForConfig(timed)
-	if err != nil {
+	calls, callsErr := dynamic.NewForConfig(timed)
+	watches, watchesErr := dynamic.NewForConfig(config)
+	if err := errors.Join(err, callsErr, watchesErr); err != nil {
 		return nil, err
 	}
 	broadcaster := record.NewBroadcaster()
@@ -74,6 +79,8 @@ func New(config *rest.Config, namespace string, log *slog.Logger) (*Cluster, err
 		Cache:       informers,
 		Events:      broadcaster.NewRecorder(scheme, corev1.EventSource{Component: "drayage"}),
 		Namespace:   namespace,
+		dynamic:     calls,
+		watcher:     watches,
 		informers:   informers,
 		broadcaster: broadcaster,
 		started:     make(chan struct{}),
@@ -123,6 +130,15 @@ func Watch[T client.Object](ctx context.Context, c *Cluster, kind T, changed fun
 	if err != nil {
 		return err
 	}
+	return follow(ctx, informer, changed)
+}
+
+type eventSource interface {
+	AddEventHandler(toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error)
+	RemoveEventHandler(toolscache.ResourceEventHandlerRegistration) error
+}
+
+func follow[T client.Object](ctx context.Context, informer eventSource, changed func(before, after T)) error {
 	var none T
 	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 		AddFunc:    func(o any) { changed(none, o.(T)) },

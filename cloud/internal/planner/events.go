@@ -4,9 +4,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"drayage.dev/drayage/internal/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -35,8 +33,7 @@ func (t *term) event(d *api.ImageDelivery, severity, reason, message string) {
 	}
 	if owner := metav1.GetControllerOf(d); owner != nil {
 		subject.APIVersion, subject.Kind, subject.Name, subject.UID = owner.APIVersion, owner.Kind, owner.Name, owner.UID
-		mapping, err := t.Cluster.Live.RESTMapper().RESTMapping(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind())
-		if err == nil && mapping.Scope.Name() == meta.RESTScopeNameRoot {
+		if d.Namespace == t.Cluster.Namespace && d.Labels[api.ClusterOwnerLabel] != "" {
 			subject.Namespace = ""
 		}
 	}

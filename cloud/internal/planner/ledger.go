@@ -42,6 +42,7 @@ type page struct {
 	written     time.Time
 	// secretMissed is when a required Secret was first found unusable; zero if none is.
 	secretMissed time.Time
+	pods         podSighting
 }
 
 func newLedger(c *kube.Cluster) *ledger {

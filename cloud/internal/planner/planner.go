@@ -150,7 +150,13 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 	if in.Nodes, err = t.fleet.cached(ctx); err != nil {
 		return out, false, err
 	}
+	if in.PodNodes, err = t.podNodes(ctx, d); err != nil {
+		return out, false, err
+	}
 	out = jobs.Plan(in)
+	if again := in.Now.Add(podInterval); d.Spec.PodSelector != nil && (out.Wake.IsZero() || again.Before(out.Wake)) {
+		out.Wake = again
+	}
 	if !starting || (out.Status.Desired > 0 && out.Status.Failed == 0) {
 		return out, true, nil
 	}

@@ -136,11 +136,16 @@ func (r *Runtime) Config(ctx context.Context) (string, error) {
 // Conn is the connection, on which containerd serves its own API too.
 func (r *Runtime) Conn() grpc.ClientConnInterface { return r.conn }
 
-// Pull has the runtime pull an image, with no login if login is nil. It
+// Pull has the runtime pull an image; login and sandbox may be nil. It
 // returns once the image would survive a power cut, which the runtime does not
 // see to.
-func (r *Runtime) Pull(ctx context.Context, reference string, login *messages.Credential) error {
+func (r *Runtime) Pull(ctx context.Context, reference string, login *messages.Credential, sandbox *messages.Sandbox) error {
 	request := &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: reference}}
+	if sandbox != nil {
+		request.SandboxConfig = &runtimeapi.PodSandboxConfig{
+			Metadata: &runtimeapi.PodSandboxMetadata{}, Labels: sandbox.GetLabels(), Annotations: sandbox.GetAnnotations(),
+		}
+	}
 	if login != nil {
 		request.Auth = &runtimeapi.AuthConfig{IdentityToken: login.GetIdentityToken(), RegistryToken: login.GetRegistryToken()}
 		// Docker stores a placeholder name beside a token, and containerd would prefer the name.

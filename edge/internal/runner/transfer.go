@@ -16,6 +16,8 @@ type Pull struct {
 	Digest string
 	// Login is nil for an anonymous pull.
 	Login *messages.Credential
+	// Sandbox is nil unless the job has one.
+	Sandbox *messages.Sandbox
 	Observer
 }
 
@@ -44,7 +46,7 @@ type transfer struct {
 func (t *transfer) run(ctx context.Context) (err error) {
 	record := t.worker.snapshot()
 	for _, login := range loginsFor(record.Task, t.image) {
-		err = t.worker.Runtime.Pull(ctx, Pull{record.Task.GetImages()[t.image].GetReference(), record.wanted(t.image), login, t})
+		err = t.worker.Runtime.Pull(ctx, Pull{record.Task.GetImages()[t.image].GetReference(), record.wanted(t.image), login, record.Task.GetSandbox(), t})
 		// Some registries hide a repository from a login that may not read it.
 		if !fault.Is(err, reason.Unauthorized) && !fault.Is(err, reason.ImageNotFound) && !fault.Is(err, reason.DigestUnavailable) {
 			break

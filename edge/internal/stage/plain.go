@@ -25,7 +25,7 @@ func (s *Stager) pullPlain(ctx context.Context, pull runner.Pull, setup setup) e
 	if setup.isContainerd && pull.Digest != "" {
 		return s.pullByDigest(ctx, pull)
 	}
-	return s.Runtime.Pull(ctx, pull.Reference, pull.Login)
+	return s.Runtime.Pull(ctx, pull.Reference, pull.Login, pull.Sandbox)
 }
 
 // onlyTheRuntimeReaches reports whether the runtime has a proxy, a CA or a
@@ -43,7 +43,7 @@ func (s *Stager) onlyTheRuntimeReaches(ctx context.Context, repository *registry
 	absent := name + "@" + digest.FromString("no such manifest").String()
 	probeCtx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if !fault.Is(s.Runtime.Pull(probeCtx, absent, pull.Login), reason.ImageNotFound) {
+	if !fault.Is(s.Runtime.Pull(probeCtx, absent, pull.Login, pull.Sandbox), reason.ImageNotFound) {
 		return false
 	}
 	repository.Renew()

@@ -167,7 +167,7 @@ func (s *Stager) reserve(ctx context.Context, claim *claim, layers []layer) erro
 // of the tag would resolve it anew, and it may have moved.
 func (s *Stager) pullByDigest(ctx context.Context, pull runner.Pull) error {
 	byDigest := source(pull)
-	if err := s.Runtime.Pull(ctx, byDigest, pull.Login); err != nil || byDigest == pull.Reference {
+	if err := s.Runtime.Pull(ctx, byDigest, pull.Login, pull.Sandbox); err != nil || byDigest == pull.Reference {
 		return orGone(err, pull)
 	}
 	if err := s.store.tag(ctx, byDigest, pull.Reference); err != nil {

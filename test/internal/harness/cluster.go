@@ -131,6 +131,9 @@ func (c *Cluster) Kubectl(args ...string) Command {
 	return Command{Path: "kubectl", Args: args, Env: []string{"KUBECONFIG=" + c.Kubeconfig, "KUBECACHEDIR=" + c.path("kubectl")}}
 }
 
+// ForgetDiscovery empties kubectl's cache, for when a CRD has been replaced.
+func (c *Cluster) ForgetDiscovery(t T) { Must(t, os.RemoveAll(c.path("kubectl"))) }
+
 // Apply is kubectl apply of a manifest.
 func (c *Cluster) Apply(format string, args ...any) Command {
 	apply := c.Kubectl("apply", "-f", "-")

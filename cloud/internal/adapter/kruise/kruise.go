@@ -9,9 +9,11 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"drayage.dev/drayage/cloud/internal/adapter"
+	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/internal/reason"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	kruise "drayage.dev/drayage/pkg/apis/kruise/v1alpha1"
@@ -25,12 +27,22 @@ const (
 	maxFailedNodeBytes = 400 << 10
 )
 
-// Kind is ImagePullJob.
-type Kind struct{}
+// Source describes ImagePullJob.
+func Source() adapter.Source[*kruise.ImagePullJob] {
+	return adapter.Source[*kruise.ImagePullJob]{
+		CRD:       "imagepulljobs.apps.kruise.io",
+		Versions:  []string{"v1alpha1", "v1beta1"},
+		Finalizer: "apps.kruise.io/deletion-protection",
+		Under: func(s kube.Served) adapter.Kind[*kruise.ImagePullJob] {
+			return Kind{messageOnly: s.Field("status.failures") == nil}
+		},
+	}
+}
 
-// GroupVersionKind implements adapter.Kind.
-func (Kind) GroupVersionKind() schema.GroupVersionKind {
-	return kruise.GroupVersion.WithKind("ImagePullJob")
+// Kind is ImagePullJob.
+type Kind struct {
+	// messageOnly is upstream's schema, which has no other place to say why a job failed.
+	messageOnly bool
 }
 
 // New implements adapter.Kind.
@@ -67,7 +79,16 @@ func (Kind) Spec(job *kruise.ImagePullJob) (api.ImageDeliverySpec, error) {
 		spec.Parallelism = new(int32(n))
 	}
 	if s.PodSelector != nil {
-		return spec, errors.New("podSelector is not supported; choose nodes with selector")
+		if s.Selector != nil {
+			return spec, errors.New("set selector or podSelector, not both")
+		}
+		spec.NodeSelector, spec.PodSelector = nil, &api.PodSelector{LabelSelector: *s.PodSelector, AllNamespaces: job.Namespace == ""}
+	}
+	if spec.SandboxConfig = s.SandboxConfig.DeepCopy(); spec.SandboxConfig != nil {
+		spec.SandboxConfig.Annotations = labels.Merge(s.SandboxConfig.Annotations, labels.Set{"apps.kruise.io/pulling-image-by": "kruise-daemon"})
+	}
+	if deadline := spec.ActiveDeadlineSeconds; deadline != nil && *deadline < int64(spec.AttemptTimeoutSeconds) {
+		return spec, errors.New("completionPolicy.activeDeadlineSeconds must be at least pullPolicy.timeoutSeconds, which is 600 unless set")
 	}
 	if t := cmp.Or(s.CompletionPolicy.Type, kruise.CompleteAlways); t != kruise.CompleteAlways {
 		return spec, fmt.Errorf("completionPolicy.type %q is not supported; use Always", t)
@@ -76,7 +97,7 @@ func (Kind) Spec(job *kruise.ImagePullJob) (api.ImageDeliverySpec, error) {
 }
 
 // SetStatus implements adapter.Kind.
-func (Kind) SetStatus(job *kruise.ImagePullJob, status api.ImageDeliveryStatus, nodes []jobs.NodeState) {
+func (k Kind) SetStatus(job *kruise.ImagePullJob, status api.ImageDeliveryStatus, nodes []jobs.NodeState) {
 	job.Status = kruise.ImagePullJobStatus{
 		ObservedGeneration: job.Generation,
 		StartTime:          status.StartTime,
@@ -92,12 +113,21 @@ func (Kind) SetStatus(job *kruise.ImagePullJob, status api.ImageDeliveryStatus, 
 	if status.Reason != "" {
 		job.Status.Reason = reason.Line(status.Reason, status.Message)
 	}
+	if k.messageOnly {
+		if status.Reason != "" && status.Reason != reason.InvalidSpec && status.Desired > 0 {
+			job.Status.Message += "; " + job.Status.Reason
+		}
+		job.Status.ObservedGeneration, job.Status.Reason, job.Status.Failures, job.Status.Progress = 0, "", nil, api.Progress{}
+	}
 	size := 0
 	for _, node := range nodes {
 		if node.Phase == api.PhaseFailed && size < maxFailedNodeBytes {
 			size += len(node.Name) + len(`"",`)
 			job.Status.FailedNodes = append(job.Status.FailedNodes, node.Name)
 		}
+	}
+	if left := int(status.Failed) - len(job.Status.FailedNodes); left > 0 && size >= maxFailedNodeBytes {
+		job.Status.Message += fmt.Sprintf(" (%d failed nodes left out of this status; dray status shows all)", left)
 	}
 }
 

@@ -16,7 +16,10 @@ func TestSpec(t *testing.T) {
 		`{"image":"a","parallelism":0}`:                                    `"parallelism":0`,
 		`{"image":"a","parallelism":"10%"}`:                                "percentages",
 		`{"image":"a","selector":{"names":["x"],"matchLabels":{"a":"b"}}}`: "not both",
-		`{"image":"a","podSelector":{}}`:                                   "podSelector",
+		`{"image":"a","podSelector":{"matchLabels":{"a":"b"}}}`:            `"podSelector":{"matchLabels":{"a":"b"},"allNamespaces":true}`,
+		`{"image":"a","podSelector":{},"selector":{}}`:                     "selector or podSelector",
+		`{"image":"a","sandboxConfig":{"labels":{"a":"b"}}}`:               `{"labels":{"a":"b"},"annotations":{"apps.kruise.io/pulling-image-by":"kruise-daemon"}}`,
+		`{"image":"a","completionPolicy":{"activeDeadlineSeconds":599}}`:   "at least pullPolicy.timeoutSeconds",
 		`{"image":"a","completionPolicy":{"type":"Sometimes"}}`:            "completionPolicy.type",
 	} {
 		job := Kind{}.New()

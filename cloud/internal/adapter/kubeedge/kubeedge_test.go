@@ -25,12 +25,13 @@ func TestSpec(t *testing.T) {
 	for template, want := range map[string]string{
 		`{"images":["a"],"nodeNames":["x"]}`: `{"images":["a"],"retries":0,"timeoutSeconds":360,"nodeNames":["x"],"selection":"Once","parallelism":1}`,
 		`{"images":["a"],"labelSelector":{},"concurrency":-1,"imageSecrets":"n/s","retryTimes":2,"timeoutSecondsOnEachNode":9}`: `{"images":["a"],"pullSecrets":[{"name":"s","namespace":"n"}],"retries":2,"timeoutSeconds":9,"nodeSelector":{},"selection":"Once","parallelism":1}`,
+		`{"images":["a"],"nodeNames":["x"],"timeoutSecondsOnEachNode":9,"timeoutSeconds":7,"failureTolerate":"0.3"}`:            `"timeoutSeconds":7,"nodeNames":["x"],"selection":"Once","parallelism":1,"failureTolerance":"0.3"}`,
 		`{"nodeNames":["x"]}`: "images is empty",
 		`{"images":["a"]}`:    "exactly one of",
 		`{"images":["a"],"nodeNames":["x"],"labelSelector":{}}`: "exactly one of",
 		`{"images":["a"],"nodeNames":["x"],"imageSecrets":"s"}`: "namespace/name",
 	} {
-		spec, err := Kind{}.Spec(jobOf(t, template))
+		spec, err := Kind{early: true}.Spec(jobOf(t, template))
 		have, _ := json.Marshal(spec)
 		if err != nil {
 			have = []byte(err.Error())
@@ -49,7 +50,7 @@ func TestStatusOfALargeFleetFitsAndKeepsTheFailures(t *testing.T) {
 	}
 	nodes[9999].Phase = api.PhaseFailed
 	job := Kind{}.New()
-	Kind{}.SetStatus(job, api.ImageDeliveryStatus{Phase: api.PhaseFailed, Reason: "Timeout"}, nodes)
+	Kind{true, true, true}.SetStatus(job, api.ImageDeliveryStatus{Phase: api.PhaseFailed, Reason: "Timeout"}, nodes)
 	data, _ := json.Marshal(job.Status)
 	left := fmt.Sprintf("%d nodes left out", len(nodes)-len(job.Status.Status))
 	if len(data) > 512<<10 || job.Status.Status[0].NodeName != "shop-9999" || !strings.Contains(job.Status.Reason, left) {

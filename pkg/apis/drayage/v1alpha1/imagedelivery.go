@@ -5,6 +5,9 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // ConditionReady is true on a delivery once every selected node has every image.
 const ConditionReady = "Ready"
 
+// ClusterOwnerLabel marks a delivery whose owner has no namespace.
+const ClusterOwnerLabel = "drayage.dev/cluster-owner"
+
 // Image is an image reference, written as in a Pod.
 //
 // +kubebuilder:validation:MaxLength=512
@@ -77,6 +80,30 @@ type PullSecret struct {
 	Optional bool `json:"optional,omitempty"`
 }
 
+// SandboxConfig is passed to the runtime with a pull. Some runtimes choose a
+// snapshotter by it.
+type SandboxConfig struct {
+	// Labels of the sandbox.
+	// +kubebuilder:validation:MaxProperties=64
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
+
+	// Annotations of the sandbox. With the labels, they may take up 16 KiB.
+	// +kubebuilder:validation:MaxProperties=64
+	// +optional
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// PodSelector selects the nodes on which Pods run.
+type PodSelector struct {
+	metav1.LabelSelector `json:",inline"`
+
+	// AllNamespaces looks beyond the delivery's own. Only a delivery in
+	// cloudcore's namespace may set it.
+	// +optional
+	AllNamespaces bool `json:"allNamespaces,omitempty"`
+}
+
 // Work is what each node must do. Editing any of it runs the delivery again.
 type Work struct {
 	// Images to put on each node, in this order.
@@ -121,11 +148,15 @@ type Work struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	AttemptTimeoutSeconds int32 `json:"attemptTimeoutSeconds,omitempty"`
+
+	// SandboxConfig is passed to the runtime with each pull.
+	// +optional
+	SandboxConfig *SandboxConfig `json:"sandboxConfig,omitempty"`
 }
 
 // ImageDeliverySpec says which images go to which nodes, and how.
 //
-// +kubebuilder:validation:XValidation:rule="(has(self.nodeNames) && size(self.nodeNames) > 0) != has(self.nodeSelector)",message="set exactly one of nodeNames and nodeSelector; nodeSelector: {} selects every node"
+// +kubebuilder:validation:XValidation:rule="[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector), has(self.podSelector)].exists_one(x, x)",message="set exactly one of nodeNames and nodeSelector, or else podSelector; nodeSelector: {} selects every node"
 type ImageDeliverySpec struct {
 	Work `json:",inline"`
 
@@ -141,6 +172,17 @@ type ImageDeliverySpec struct {
 	// of the same name. An empty selector selects every node.
 	// +optional
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
+
+	// PodSelector selects the joined nodes that have a matching Pod which has
+	// not ended and is not being deleted.
+	// +optional
+	PodSelector *PodSelector `json:"podSelector,omitempty"`
+
+	// RetryFailed runs the delivery again, on the nodes that have failed and no
+	// others, each time it is raised. It may be set on a delivery that a job owns.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	RetryFailed int32 `json:"retryFailed,omitempty"`
 
 	// Selection is Continuous (the default) to follow the selector until the
 	// delivery ends, or Once to keep the nodes that matched at the start.
@@ -236,6 +278,10 @@ type ImageDeliveryStatus struct {
 	// an edit changes it.
 	// +optional
 	Run string `json:"run,omitempty"`
+
+	// RetryFailed is the value of spec.retryFailed that has been acted on.
+	// +optional
+	RetryFailed int32 `json:"retryFailed,omitempty"`
 
 	// StartTime is when this run began.
 	// +optional

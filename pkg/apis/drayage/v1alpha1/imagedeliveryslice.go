@@ -39,6 +39,11 @@ type Member struct {
 	// or Abandoned (it counts as failed).
 	Admission Admission `json:"admission"`
 
+	// Round counts the retries that this node has been given. Each makes a new
+	// task for it.
+	// +optional
+	Round int32 `json:"round,omitempty"`
+
 	// Reason says what the node waits for, or why it was abandoned.
 	// +optional
 	Reason string `json:"reason,omitempty"`
@@ -54,6 +59,10 @@ type ImageDeliverySliceSpec struct {
 
 	// Work is the delivery's work with defaults filled in.
 	Work Work `json:"work"`
+
+	// RetryFailed is the delivery's, as last applied to these members.
+	// +optional
+	RetryFailed int32 `json:"retryFailed,omitempty"`
 
 	// Digests is empty, or has one entry for each of work.images: the digest
 	// that every node must end with, or "" until a node has resolved it.
@@ -108,6 +117,10 @@ type NodeReport struct {
 
 	// Revision rises with each report of this node on this task.
 	Revision int64 `json:"revision"`
+
+	// Time is when a hub received the report.
+	// +optional
+	Time *metav1.Time `json:"time,omitempty"`
 
 	// Images has one entry for each of spec.work.images, in that order.
 	// +listType=atomic

@@ -83,7 +83,7 @@ type CompletionPolicy struct {
 
 // ImagePullJobSpec says which image goes to which nodes.
 //
-// +kubebuilder:validation:XValidation:rule="!has(self.podSelector)",message="podSelector is not supported; choose nodes with selector"
+// +kubebuilder:validation:XValidation:rule="!has(self.podSelector) || !has(self.selector)",message="set selector or podSelector, not both"
 // +kubebuilder:validation:XValidation:rule="!has(self.completionPolicy.activeDeadlineSeconds) || self.completionPolicy.activeDeadlineSeconds >= self.pullPolicy.timeoutSeconds",message="completionPolicy.activeDeadlineSeconds must be at least pullPolicy.timeoutSeconds, which is 600 unless set"
 type ImagePullJobSpec struct {
 	// Image to pull.
@@ -100,8 +100,8 @@ type ImagePullJobSpec struct {
 	// +optional
 	Selector *NodeSelector `json:"selector,omitempty"`
 
-	// PodSelector is refused. It is in the schema so that a job that has one
-	// cannot lose it and run on every node.
+	// PodSelector chooses the nodes of matching Pods in the job's namespace,
+	// other than those that have ended or are being deleted.
 	// +optional
 	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
 
@@ -121,6 +121,10 @@ type ImagePullJobSpec struct {
 	// +kubebuilder:default=IfNotPresent
 	// +optional
 	ImagePullPolicy drayage.PullPolicy `json:"imagePullPolicy,omitempty"`
+
+	// SandboxConfig is passed to the runtime with the pull.
+	// +optional
+	SandboxConfig *drayage.SandboxConfig `json:"sandboxConfig,omitempty"`
 
 	// CompletionPolicy says how the job ends.
 	// +kubebuilder:default={}

@@ -123,6 +123,11 @@ func (in *ImagePullJobSpec) DeepCopyInto(out *ImagePullJobSpec) {
 		*out = new(PullPolicy)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.SandboxConfig != nil {
+		in, out := &in.SandboxConfig, &out.SandboxConfig
+		*out = new(drayagev1alpha1.SandboxConfig)
+		(*in).DeepCopyInto(*out)
+	}
 	in.CompletionPolicy.DeepCopyInto(&out.CompletionPolicy)
 }
 

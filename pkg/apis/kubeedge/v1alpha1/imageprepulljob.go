@@ -81,6 +81,19 @@ type ImagePrePullTemplate struct {
 	// +optional
 	TimeoutSecondsOnEachNode int32 `json:"timeoutSecondsOnEachNode,omitempty"`
 
+	// TimeoutSeconds is KubeEdge's later name for the same limit, and wins if
+	// it is above 0.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
+
+	// FailureTolerate is the share of nodes, from "0" (the default) to "1", that
+	// may fail without failing the job.
+	// +kubebuilder:validation:MaxLength=20
+	// +kubebuilder:validation:XValidation:rule=`self.matches(r'^(0?\.[0-9]+|0|1(\.0+)?)?$')`,message="must be a decimal from 0 to 1, such as 0.05"
+	// +optional
+	FailureTolerate string `json:"failureTolerate,omitempty"`
+
 	// Concurrency is the most nodes that work at once. 0 or less means 1.
 	// +kubebuilder:default=1
 	// +optional
@@ -122,6 +135,10 @@ type ImagePrePullStatus struct {
 	// +optional
 	Reason string `json:"reason,omitempty"`
 
+	// NodeStatus says the same in the shape of KubeEdge's later v1alpha1.
+	// +optional
+	NodeStatus *TaskStatus `json:"nodeStatus,omitempty"`
+
 	// ImageStatus has an entry for each image once the node has started.
 	// +optional
 	ImageStatus []ImageStatus `json:"imageStatus,omitempty"`
@@ -141,6 +158,26 @@ type ImagePrePullJobStatus struct {
 	// Reason says why the job failed, or what it waits for.
 	// +optional
 	Reason string `json:"reason,omitempty"`
+
+	// Event is the step at which the job stands: Init, Check, Pull or TimeOut.
+	// +optional
+	Event string `json:"event,omitempty"`
+
+	// Action is Success or Failure once the job has ended.
+	// +optional
+	Action string `json:"action,omitempty"`
+
+	// Time is when the job ended, or else when it began.
+	// +optional
+	Time string `json:"time,omitempty"`
+
+	// Phase is v1alpha2's word for the state: InProgress, Completed or Failure.
+	// +optional
+	Phase string `json:"phase,omitempty"`
+
+	// NodeStatus has v1alpha2's entry for each node in status.
+	// +optional
+	NodeStatus []NodeTaskStatus `json:"nodeStatus,omitempty"`
 
 	// Status has an entry for each node. Past 512 KiB, failed nodes come first
 	// and reason says how many were left out.

@@ -1,0 +1,132 @@
+package adapter
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// pair is a job, as stored and as decoded, and its delivery.
+type pair[J client.Object] struct {
+	*adapter[J]
+	stored *unstructured.Unstructured
+	job    J
+	// delivery has no UID if there is none.
+	delivery *api.ImageDelivery
+}
+
+func (a *adapter[J]) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	p := pair[J]{a, a.jobs.Cached(key), a.kind.New(), &api.ImageDelivery{}}
+	if p.stored == nil {
+		return 0, nil
+	}
+	if err := a.cluster.Cache.Get(ctx, cluster.DeliveryOf(p.stored, a.cluster.Namespace), p.delivery); client.IgnoreNotFound(err) != nil {
+		return 0, err
+	}
+	if slices.Contains(p.stored.GetFinalizers(), a.finalizer) {
+		return 0, p.withdraw(ctx)
+	}
+	specErr, err := kube.Decode(p.stored, p.job)
+	if err != nil {
+		return 0, err
+	}
+	if settled, err := p.follow(ctx, specErr); !settled || err != nil {
+		return 0, err
+	}
+
+	expiry := a.kind.Expiry(p.job)
+	if expiry.IsZero() || time.Now().Before(expiry) {
+		return kube.Until(expiry), nil
+	}
+	return 0, a.jobs.Delete(ctx, p.stored)
+}
+
+// follow brings the delivery into line with the job, or else the job's status
+// with the delivery. It reports whether that status now describes the spec.
+func (p pair[J]) follow(ctx context.Context, specErr error) (bool, error) {
+	d := p.delivery
+	if ended, why := p.kind.Verdict(p.job); ended && d.UID == "" && !strings.HasPrefix(why, reason.InvalidSpec) {
+		return true, nil // Upstream finished it, or someone has tidied its delivery away.
+	}
+	spec, err := p.kind.Spec(p.job)
+	// A retry is asked of the delivery, and the job has no word on it.
+	spec.RetryFailed = d.Spec.RetryFailed
+	switch err = cmp.Or(specErr, err); {
+	case err != nil:
+		return true, p.refuse(ctx, err)
+	case d.UID == "":
+		err = client.IgnoreAlreadyExists(p.cluster.Live.Create(ctx, p.newDelivery(spec)))
+	case !equality.Semantic.DeepEqual(d.Spec, spec):
+		d.Spec = spec
+		err = p.cluster.Live.Update(ctx, d)
+	case d.Status.ObservedGeneration == d.Generation:
+		parts, err := p.cluster.SlicesOf(ctx, client.ObjectKeyFromObject(d))
+		if err != nil {
+			return false, err
+		}
+		return true, p.writeStatus(ctx, d.Status, jobs.States(d, parts))
+	}
+	if apierrors.IsInvalid(err) {
+		return true, p.refuse(ctx, err)
+	}
+	return false, err
+}
+
+func (p pair[J]) newDelivery(spec api.ImageDeliverySpec) *api.ImageDelivery {
+	key := cluster.DeliveryOf(p.stored, p.cluster.Namespace)
+	d := &api.ImageDelivery{Spec: spec}
+	d.Namespace, d.Name, d.OwnerReferences = key.Namespace, key.Name, kube.OwnedBy(p.stored)
+	if !p.served.Namespaced {
+		d.Labels = map[string]string{api.ClusterOwnerLabel: "true"}
+	}
+	return d
+}
+
+// refuse fails a job whose spec gives no delivery, and stops any that it had.
+func (p pair[J]) refuse(ctx context.Context, cause error) error {
+	now := metav1.Now()
+	status := api.ImageDeliveryStatus{
+		Phase: api.PhaseFailed, Reason: reason.InvalidSpec, Message: text.Clean(cause.Error(), messages.MaxMessageBytes),
+		StartTime: &now, CompletionTime: &now,
+	}
+	if ended, why := p.kind.Verdict(p.job); !ended || why != reason.Line(status.Reason, status.Message) {
+		if err := p.writeStatus(ctx, status, nil); err != nil {
+			return err
+		}
+		p.cluster.Events.Event(p.stored, corev1.EventTypeWarning, status.Reason, status.Message)
+	}
+	return p.withdraw(ctx)
+}
+
+func (p pair[J]) withdraw(ctx context.Context) error {
+	if p.delivery.UID == "" {
+		return nil
+	}
+	return p.cluster.Delete(ctx, p.delivery)
+}
+
+func (p pair[J]) writeStatus(ctx context.Context, status api.ImageDeliveryStatus, nodes []jobs.NodeState) error {
+	before := p.job.DeepCopyObject()
+	p.kind.SetStatus(p.job, status, nodes)
+	if equality.Semantic.DeepEqual(before, p.job) {
+		return nil
+	}
+	return p.jobs.WriteStatus(ctx, p.stored, p.job)
+}

@@ -1,0 +1,118 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"drayage.dev/drayage/internal/wake"
+)
+
+// Served is how the cluster serves a kind whose CRD may be anybody's.
+type Served struct {
+	Resource   schema.GroupVersionResource
+	Kind       string
+	Namespaced bool
+
+	schema *apiextensionsv1.JSONSchemaProps
+	// edition changes with every change to the CRD's spec.
+	edition string
+}
+
+// Field returns the schema at a path such as status.nodes.name, or nil if the
+// kind has no such field. The path passes through lists.
+func (s Served) Field(path string) *apiextensionsv1.JSONSchemaProps {
+	at := s.schema
+	for name := range strings.SplitSeq(path, ".") {
+		if at != nil && at.Items != nil {
+			at = at.Items.Schema
+		}
+		if at == nil {
+			return nil
+		}
+		next, ok := at.Properties[name]
+		if !ok {
+			return nil
+		}
+		at = &next
+	}
+	return at
+}
+
+// ServedBy picks, of the versions that the caller knows, the one that is stored,
+// so that nothing it writes is lost in conversion; failing that, any served one.
+func ServedBy(crd *apiextensionsv1.CustomResourceDefinition, known []string) (s Served, ok bool) {
+	for _, v := range crd.Spec.Versions {
+		if v.Served && v.Schema != nil && slices.Contains(known, v.Name) && (!ok || v.Storage) {
+			s, ok = Served{
+				Resource:   schema.GroupVersionResource{Group: crd.Spec.Group, Version: v.Name, Resource: crd.Spec.Names.Plural},
+				Kind:       crd.Spec.Names.Kind,
+				Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
+				schema:     v.Schema.OpenAPIV3Schema,
+				edition:    fmt.Sprint(crd.UID, "/", crd.Generation),
+			}, true
+		}
+	}
+	return s, ok
+}
+
+// WhileServed runs work for as long as the CRD of this name serves a known
+// version, and afresh whenever it changes. A CRD that is absent is no error.
+func (c *Cluster) WhileServed(ctx context.Context, name string, known []string, work func(context.Context, Served) error) error {
+	var latest atomic.Pointer[Served]
+	latest.Store(&Served{})
+	changed := wake.New()
+	crds := apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
+	_, err := c.WatchResource(ctx, crds, metav1.ListOptions{FieldSelector: "metadata.name=" + name}, func(_, after *unstructured.Unstructured) {
+		var crd apiextensionsv1.CustomResourceDefinition
+		var served Served
+		if after != nil && runtime.DefaultUnstructuredConverter.FromUnstructured(after.Object, &crd) == nil &&
+			apihelpers.IsCRDConditionTrue(&crd, apiextensionsv1.Established) {
+			served, _ = ServedBy(&crd, known)
+		}
+		if latest.Swap(&served).edition != served.edition {
+			changed.Notify()
+		}
+	})
+
+	for err == nil && ctx.Err() == nil {
+		select {
+		case <-changed:
+		default:
+		}
+		err = c.serve(ctx, name, *latest.Load(), changed, work)
+	}
+	return err
+}
+
+// serve returns at the next change, or when work fails by itself.
+func (c *Cluster) serve(ctx context.Context, name string, served Served, changed wake.Signal, work func(context.Context, Served) error) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		defer stop()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}()
+	if served.edition == "" {
+		c.log.Info("a kind is not installed, and will be served once it is", "crd", name)
+		<-ctx.Done()
+		return nil
+	}
+	c.log.Info("serving a kind", "crd", name, "version", served.Resource.Version, "namespaced", served.Namespaced)
+	if err := work(ctx, served); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
