@@ -33,17 +33,20 @@ rules:
   - apiGroups: [operations.kubeedge.io]
     resources: [imageprepulljobs/status]
     verbs: [update]
-  # delete is for ttlSecondsAfterFinished.
+  # delete is for ttlSecondsAfterFinished, and create for a list's children.
   - apiGroups: [apps.kruise.io]
     resources: [imagepulljobs]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [apps.kruise.io]
+    resources: [imagelistpulljobs]
     verbs: [get, list, watch, delete]
   - apiGroups: [apps.kruise.io]
-    resources: [imagepulljobs/status]
+    resources: [imagepulljobs/status, imagelistpulljobs/status]
     verbs: [update]
   # To write the status that the installed schema takes.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [imageprepulljobs.operations.kubeedge.io, imagepulljobs.apps.kruise.io]
+    resourceNames: [imageprepulljobs.operations.kubeedge.io, imagepulljobs.apps.kruise.io, imagelistpulljobs.apps.kruise.io]
     verbs: [list, watch]
   # For podSelector.
   - apiGroups: [""]

@@ -78,12 +78,18 @@ spec:
                     type: integer
                   type:
                     default: Always
-                    description: 'Type is Always: the job ends once every node has
-                      ended.'
+                    description: |-
+                      Type is Always to end once every node has ended, or Never to keep the
+                      image on the nodes until the job is deleted.
                     enum:
                     - Always
+                    - Never
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: type Never takes neither activeDeadlineSeconds nor ttlSecondsAfterFinished
+                  rule: '!has(self.type) || self.type != ''Never'' || !(has(self.activeDeadlineSeconds)
+                    || has(self.ttlSecondsAfterFinished))'
               image:
                 description: Image to pull.
                 maxLength: 512
@@ -432,12 +438,18 @@ spec:
                     type: integer
                   type:
                     default: Always
-                    description: 'Type is Always: the job ends once every node has
-                      ended.'
+                    description: |-
+                      Type is Always to end once every node has ended, or Never to keep the
+                      image on the nodes until the job is deleted.
                     enum:
                     - Always
+                    - Never
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: type Never takes neither activeDeadlineSeconds nor ttlSecondsAfterFinished
+                  rule: '!has(self.type) || self.type != ''Never'' || !(has(self.activeDeadlineSeconds)
+                    || has(self.ttlSecondsAfterFinished))'
               image:
                 description: Image to pull.
                 maxLength: 512

@@ -20,6 +20,9 @@ spec:
     - jsonPath: .status.phase
       name: Phase
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
     - jsonPath: .status.desired
       name: Nodes
       type: integer
@@ -133,6 +136,12 @@ spec:
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: atomic
+              keep:
+                description: |-
+                  Keep makes the delivery last until it is deleted. Each node pins the
+                  images and pulls again any that goes missing, with or without a hub, and
+                  so keeps the registry's credentials.
+                type: boolean
               nodeNames:
                 description: NodeNames lists EdgeNodes. One that has not joined fails
                   with NodeNotFound.
@@ -342,6 +351,10 @@ spec:
                 nodeSelector: {} selects every node'
               rule: '[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector),
                 has(self.podSelector)].exists_one(x, x)'
+            - message: 'a kept delivery never ends and follows its selector, so it
+                takes neither activeDeadlineSeconds nor selection: Once'
+              rule: '!has(self.keep) || !self.keep || !(has(self.activeDeadlineSeconds)
+                || (has(self.selection) && self.selection == ''Once''))'
           status:
             description: |-
               ImageDeliveryStatus sums up the nodes. Each node's own state is in the
@@ -366,8 +379,9 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: Conditions holds Ready, which is true once every node
-                  has every image.
+                description: |-
+                  Conditions holds Ready, which is true while every node has every image,
+                  and for a kept delivery Pinned.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -162,6 +162,12 @@ spec:
                     minItems: 1
                     type: array
                     x-kubernetes-list-type: atomic
+                  keep:
+                    description: |-
+                      Keep makes the delivery last until it is deleted. Each node pins the
+                      images and pulls again any that goes missing, with or without a hub, and
+                      so keeps the registry's credentials.
+                    type: boolean
                   pullSecrets:
                     description: |-
                       PullSecrets hold registry credentials. A node receives only those that
@@ -269,6 +275,10 @@ spec:
                           phase:
                             description: Phase is Pending, Running, Succeeded or Failed.
                             type: string
+                          pinned:
+                            description: Pinned means that the runtime shields a kept
+                              image from the kubelet's collection.
+                            type: boolean
                           reason:
                             description: Reason says in one word why the image failed,
                               or what it waits for.

@@ -26,7 +26,13 @@ func (a *admission) decide(planned []api.ImageDeliverySlice) {
 			if node, joined := a.in.Nodes[m.Name]; joined && node.UID != m.UID {
 				*m = api.Member{Name: m.Name, UID: node.UID, Admission: api.Queued}
 			}
-			if m.Admission == api.Abandoned || ended(reports[keyOf(&slice.Spec, m)], slice.Spec.Digests) {
+			if m.Admission == api.Abandoned {
+				continue
+			}
+			if ended(reports[keyOf(&slice.Spec, m)], slice.Spec.Digests) {
+				if slice.Spec.Work.Keep && m.Admission != api.Admitted {
+					m.Admission, m.Reason = api.Admitted, "" // A repair waits for no slot.
+				}
 				continue
 			}
 			a.follow(m)
@@ -59,7 +65,7 @@ func (a *admission) follow(m *api.Member) {
 		m.Admission, m.Reason = api.Abandoned, reason.NodeNotFound
 	case spec.ActiveDeadlineSeconds != nil && a.passed(a.start.Add(seconds(*spec.ActiveDeadlineSeconds))):
 		m.Admission, m.Reason = api.Abandoned, reason.DeadlineExceeded
-	case node.Away != "" && a.passed(awaySince.Add(offlineTimeout)):
+	case node.Away != "" && !spec.Keep && a.passed(awaySince.Add(offlineTimeout)):
 		m.Admission = api.Abandoned
 	case spec.Parallelism == nil:
 		m.Admission = api.Admitted

@@ -100,6 +100,13 @@ func telling(states []NodeState) NodeState {
 	return best
 }
 
+func someOf(names []string) string {
+	if len(names) <= maxNamesShown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamesShown], ", "), len(names)-maxNamesShown)
+}
+
 // holdups lists who waits for what. It gives a reason only when no node is
 // getting on.
 func holdups(states []NodeState) (code, list string) {
@@ -116,11 +123,7 @@ func holdups(states []NodeState) (code, list string) {
 	}
 	var b strings.Builder
 	for _, why := range slices.Sorted(maps.Keys(waiting)) {
-		names := waiting[why]
-		fmt.Fprintf(&b, "; %s: %s", why, strings.Join(names[:min(len(names), maxNamesShown)], ", "))
-		if len(names) > maxNamesShown {
-			fmt.Fprintf(&b, " and %d more", len(names)-maxNamesShown)
-		}
+		fmt.Fprintf(&b, "; %s: %s", why, someOf(waiting[why]))
 		if !moving && (code == "" || code == reason.Queued) {
 			code = why
 		}

@@ -17,7 +17,7 @@ func Merge(slice *api.ImageDeliverySlice, incoming []api.NodeReport) api.ImageDe
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
 		report := stored[keyOf(&slice.Spec, m)]
-		if r := fresh[keyOf(&slice.Spec, m)]; r != nil && holdsTask(m) && supersedes(r, report, slice.Spec.Digests) {
+		if r := fresh[keyOf(&slice.Spec, m)]; r != nil && holdsTask(m) && supersedes(r, report, &slice.Spec) {
 			report = r
 		}
 		if report != nil {
@@ -50,7 +50,7 @@ func Assignments(slice *api.ImageDeliverySlice) map[Assignee]Assignment {
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
 		report := reports[keyOf(&slice.Spec, m)]
-		if !holdsTask(m) || ended(report, slice.Spec.Digests) {
+		if !holdsTask(m) || (!slice.Spec.Work.Keep && ended(report, slice.Spec.Digests)) {
 			continue
 		}
 		assignment := Assignment{Task: keyOf(&slice.Spec, m).task, Suspended: m.Admission == api.Suspended}
@@ -91,7 +91,7 @@ func newest(spec *api.ImageDeliverySliceSpec, reports []api.NodeReport) map[repo
 	for i := range reports {
 		r := &reports[i]
 		key := reportKey{Assignee{r.Name, r.UID}, r.Task}
-		if len(r.Images) == len(spec.Work.Images) && supersedes(r, out[key], spec.Digests) {
+		if len(r.Images) == len(spec.Work.Images) && supersedes(r, out[key], spec) {
 			out[key] = r
 		}
 	}
@@ -99,13 +99,13 @@ func newest(spec *api.ImageDeliverySliceSpec, reports []api.NodeReport) map[repo
 }
 
 // supersedes goes by revision, except that an end is never undone: its slot
-// has gone to another node by then.
-func supersedes(r, old *api.NodeReport, digests []string) bool {
+// has gone to another node by then. A kept task has no end.
+func supersedes(r, old *api.NodeReport, spec *api.ImageDeliverySliceSpec) bool {
 	switch {
 	case old == nil:
 		return true
-	case ended(r, digests) != ended(old, digests):
-		return ended(r, digests)
+	case !spec.Work.Keep && ended(r, spec.Digests) != ended(old, spec.Digests):
+		return ended(r, spec.Digests)
 	}
 	return r.Revision > old.Revision
 }

@@ -72,13 +72,15 @@ func Plan(in Input) Outcome {
 
 	out := changes(current, planned)
 	out.Delete, out.Wake = append(out.Delete, outdated...), a.wake
-	status := aggregate(States(d, planned), d.Spec.FailureTolerance)
+	states := States(d, planned)
+	status := aggregate(states, d.Spec.FailureTolerance)
 	status.Images = resolvedImages(planned)
-	if status.Phase.Ended() && len(out.Create)+len(out.Update) > 0 {
-		// Whoever sees a verdict must find the slices that explain it.
+	if d.Spec.Keep || len(out.Create)+len(out.Update) > 0 {
+		// A kept delivery has no verdict, and whoever sees a verdict must find the slices that explain it.
 		status.Phase = api.PhaseRunning
 	}
 	out.Status = stamp(d, status, in.Now)
+	notePins(&out.Status, d, states, in.Now)
 	return out
 }
 
@@ -148,8 +150,8 @@ func stamp(d *api.ImageDelivery, s api.ImageDeliveryStatus, now time.Time) api.I
 		ObservedGeneration: d.Generation,
 		LastTransitionTime: at,
 	}
-	if s.Phase == api.PhaseSucceeded && s.Failed == 0 {
-		ready.Status = metav1.ConditionTrue
+	if (s.Phase == api.PhaseSucceeded || d.Spec.Keep) && s.Desired > 0 && s.Succeeded == s.Desired {
+		ready.Status, ready.Reason = metav1.ConditionTrue, string(api.PhaseSucceeded)
 	}
 	s.Conditions = slices.Clone(d.Status.Conditions)
 	meta.SetStatusCondition(&s.Conditions, ready)

@@ -628,8 +628,11 @@ type Task struct {
 	TimeoutSeconds        int32    `protobuf:"varint,12,opt,name=timeout_seconds,json=timeoutSeconds,proto3" json:"timeout_seconds,omitempty"`
 	AttemptTimeoutSeconds int32    `protobuf:"varint,13,opt,name=attempt_timeout_seconds,json=attemptTimeoutSeconds,proto3" json:"attempt_timeout_seconds,omitempty"`
 	Sandbox               *Sandbox `protobuf:"bytes,14,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// The task lasts until it is left out of a set, and its reports may go from
+	// ended back to running.
+	Keep          bool `protobuf:"varint,15,opt,name=keep,proto3" json:"keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
@@ -758,6 +761,13 @@ func (x *Task) GetSandbox() *Sandbox {
 		return x.Sandbox
 	}
 	return nil
+}
+
+func (x *Task) GetKeep() bool {
+	if x != nil {
+		return x.Keep
+	}
+	return false
 }
 
 // Sandbox is passed to the runtime with each pull.
@@ -1016,6 +1026,7 @@ type ImageReport struct {
 	Resolved      bool  `protobuf:"varint,5,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	BytesDone     int64 `protobuf:"varint,6,opt,name=bytes_done,json=bytesDone,proto3" json:"bytes_done,omitempty"`
 	BytesTotal    int64 `protobuf:"varint,7,opt,name=bytes_total,json=bytesTotal,proto3" json:"bytes_total,omitempty"`
+	Pinned        bool  `protobuf:"varint,8,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1097,6 +1108,13 @@ func (x *ImageReport) GetBytesTotal() int64 {
 		return x.BytesTotal
 	}
 	return 0
+}
+
+func (x *ImageReport) GetPinned() bool {
+	if x != nil {
+		return x.Pinned
+	}
+	return false
 }
 
 // Ack says that the API server has this report, or one that supersedes it.
@@ -1195,7 +1213,7 @@ const file_messages_proto_rawDesc = "" +
 	" \x01(\bR\astaging\x12(\n" +
 	"\x10no_staging_cause\x18\v \x01(\tR\x0enoStagingCause\"1\n" +
 	"\aTaskSet\x12&\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\xf8\x03\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\x8c\x04\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12\x1a\n" +
@@ -1212,7 +1230,8 @@ const file_messages_proto_rawDesc = "" +
 	"\aretries\x18\v \x01(\x05R\aretries\x12'\n" +
 	"\x0ftimeout_seconds\x18\f \x01(\x05R\x0etimeoutSeconds\x126\n" +
 	"\x17attempt_timeout_seconds\x18\r \x01(\x05R\x15attemptTimeoutSeconds\x12-\n" +
-	"\asandbox\x18\x0e \x01(\v2\x13.drayage.v1.SandboxR\asandbox\"\x85\x02\n" +
+	"\asandbox\x18\x0e \x01(\v2\x13.drayage.v1.SandboxR\asandbox\x12\x12\n" +
+	"\x04keep\x18\x0f \x01(\bR\x04keep\"\x85\x02\n" +
 	"\aSandbox\x127\n" +
 	"\x06labels\x18\x01 \x03(\v2\x1f.drayage.v1.Sandbox.LabelsEntryR\x06labels\x12F\n" +
 	"\vannotations\x18\x02 \x03(\v2$.drayage.v1.Sandbox.AnnotationsEntryR\vannotations\x1a9\n" +
@@ -1235,7 +1254,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x06Report\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
-	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xdc\x01\n" +
+	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xf4\x01\n" +
 	"\vImageReport\x12'\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x11.drayage.v1.PhaseR\x05phase\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -1245,7 +1264,8 @@ const file_messages_proto_rawDesc = "" +
 	"\n" +
 	"bytes_done\x18\x06 \x01(\x03R\tbytesDone\x12\x1f\n" +
 	"\vbytes_total\x18\a \x01(\x03R\n" +
-	"bytesTotal\":\n" +
+	"bytesTotal\x12\x16\n" +
+	"\x06pinned\x18\b \x01(\bR\x06pinned\":\n" +
 	"\x03Ack\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision*T\n" +

@@ -28,20 +28,22 @@ func TestBadSpecsAreRefusedAtApply(t *testing.T) {
 	}
 	for spec, want := range map[string]string{
 		"parallelism: 1": "spec.image: Required",
-		"image: a, selector: {names: [x], matchLabels: {a: b}}":   "not both",
-		"image: a, selector: {names: [x, x]}":                     "Duplicate",
-		"image: a, parallelism: 50%":                              "percentages are not allowed",
-		"image: a, parallelism: -1":                               "0 or more",
-		"image: a, podSelector: {}, selector: {}":                 "selector or podSelector, not both",
-		"image: a, imagePullPolicy: Sometimes":                    `"IfNotPresent", "Always"`,
-		"image: a, completionPolicy: {activeDeadlineSeconds: 60}": "at least pullPolicy.timeoutSeconds",
+		"image: a, selector: {names: [x], matchLabels: {a: b}}":                 "not both",
+		"image: a, selector: {names: [x, x]}":                                   "Duplicate",
+		"image: a, parallelism: 50%":                                            "percentages are not allowed",
+		"image: a, completionPolicy: {type: Never, ttlSecondsAfterFinished: 1}": "takes neither",
+		"image: a, parallelism: -1":                                             "0 or more",
+		"image: a, podSelector: {}, selector: {}":                               "selector or podSelector, not both",
+		"image: a, imagePullPolicy: Sometimes":                                  `"IfNotPresent", "Always"`,
+		"image: a, completionPolicy: {activeDeadlineSeconds: 60}":               "at least pullPolicy.timeoutSeconds",
 	} {
 		w.refused(w.Apply(pullManifest, w.name("j"), w.id, spec), want)
 	}
 	for spec, want := range map[string]string{
 		"images: [a]": "exactly one of nodeNames and nodeSelector",
-		"images: [a], nodeNames: [x], failureTolerance: '5%'": "decimal from 0 to 1",
-		"images: [a], nodeNames: [x], offlineTimeout: 2d":     "duration of at least 1s",
+		"images: [a], nodeNames: [x], failureTolerance: '5%'":               "decimal from 0 to 1",
+		"images: [a], nodeNames: [x], keep: true, activeDeadlineSeconds: 9": "never ends",
+		"images: [a], nodeNames: [x], offlineTimeout: 2d":                   "duration of at least 1s",
 	} {
 		w.refused(w.Apply(deliveryManifest, w.name("j"), w.id, spec), want)
 	}

@@ -12,7 +12,7 @@ import (
 func (w *world) install(crd, file string) {
 	w.Helper()
 	absent := strings.Count(w.cloud.Log(), "a kind is not installed")
-	w.Kubectl("delete", "crd", crd).Run(w)
+	w.Kubectl("delete", "--ignore-not-found", "crd", crd, "imagelistpulljobs.apps.kruise.io").Run(w)
 	w.awaitLog(w.cloud.Process, "a kind is not installed", absent+1)
 	w.Kubectl("apply", "--server-side", "-f", upstreamCRDs(file)).Run(w)
 	w.Kubectl("wait", "--for=condition=Established", "crd", crd).Run(w)
@@ -81,6 +81,8 @@ func TestUnderKruisesOwnCRDs(t *testing.T) {
 		w.awaitFields(crd, apply(version, version, "image: '"+image.Ref+"'").name, fields, "1 1 0 job has completed")
 		w.has(node, image)
 	}
+	w.Kubectl("wait", "--for=condition=Established", "crd", "imagelistpulljobs.apps.kruise.io").Run(w)
+	w.listOf(node)
 	j := apply("v1beta1", "missing", "image: '"+harness.RegistryName+"/missing:1', pullPolicy: {backoffLimit: 0}")
 	w.awaitFields(crd, j.name, "{.status.failed}", "1")
 	w.contains(w.Kubectl("get", "-n", w.id, crd, j.name, "-o", "jsonpath={.status.message}").Run(w), "job has completed; ImageNotFound: ", node.Name)

@@ -108,3 +108,36 @@ func TestRetryRerunsOnlyTheNodesThatFailed(t *testing.T) {
 		t.Errorf("the node that had succeeded got %d tasks", tasks)
 	}
 }
+
+// listOf takes an ImageListPullJob through a failure, an edit and its TTL.
+func (w *world) listOf(node *harness.Node) {
+	w.Helper()
+	const fields = "{.status.desired} {.status.completed} {.status.succeeded} {.status.failedImageStatuses[*].name}"
+	one, two, missing := w.registry.Push("one:1", small), w.registry.Push("two:1", small), harness.RegistryName+"/missing:1"
+	name, before := w.name("list"), w.Kubectl("get", "-n", w.id, "imagepulljobs", "-o", "name").Run(w)
+	apply := func(version, second, completion string) {
+		w.Apply("apiVersion: apps.kruise.io/%s\nkind: ImageListPullJob\nmetadata: {name: %s, namespace: %s}\n"+
+			"spec: {images: [%q, %q], selector: {names: [%s]}, pullPolicy: {backoffLimit: 0}, completionPolicy: {%s}}",
+			version, name, w.id, one.Ref, second, node.Name, completion).Run(w)
+	}
+	apply("v1alpha1", missing, "")
+	w.awaitFields("imagelistpulljob", name, fields, "2 2 1 "+missing)
+	w.contains(w.Kubectl("get", "-n", w.id, "imagelistpulljob", name, "-o", "jsonpath={.status.failedImageStatuses[0].message}").Run(w), "ImageNotFound")
+
+	apply("v1beta1", two.Ref, "")
+	w.awaitFields("imagelistpulljob", name, fields, "2 2 2")
+	w.has(node, one)
+	w.has(node, two)
+
+	apply("v1beta1", two.Ref, "ttlSecondsAfterFinished: 0")
+	harness.Await(w, "the list and its children to go", func() error {
+		left := w.Kubectl("get", "-n", w.id, "imagelistpulljobs,imagepulljobs", "-o", "name").Run(w)
+		return harness.Unless(left == before, "have %s", left)
+	})
+}
+
+func TestImageListPullJob(t *testing.T) {
+	w := newWorld(t)
+	w.listOf(w.node("a"))
+	w.awaitNothingLeft()
+}

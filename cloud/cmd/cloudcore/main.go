@@ -16,6 +16,7 @@ import (
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drayage.dev/drayage/cloud/internal/adapter"
+	"drayage.dev/drayage/cloud/internal/adapter/imagelist"
 	"drayage.dev/drayage/cloud/internal/adapter/kruise"
 	"drayage.dev/drayage/cloud/internal/adapter/kubeedge"
 	"drayage.dev/drayage/cloud/internal/health"
@@ -118,7 +119,8 @@ func run(ctx context.Context, o options) error {
 		modules = append(modules, module.Module{Name: "kubeedge", Run: election.While(adapter.Module(kubeedge.Source(), k, logOf("kubeedge")))})
 	}
 	if o.kruise {
-		modules = append(modules, module.Module{Name: "kruise", Run: election.While(adapter.Module(kruise.Source(), k, logOf("kruise")))})
+		modules = append(modules, module.Module{Name: "kruise", Run: election.While(adapter.Module(kruise.Source(), k, logOf("kruise")))},
+			module.Module{Name: "imagelist", Run: election.While(imagelist.Module(k, logOf("imagelist")))})
 	}
 	module.Run(ctx, log, modules...)
 	log.Info("stopped")

@@ -138,6 +138,7 @@ func nodeReport(node jobs.Assignee, r *messages.Report) api.NodeReport {
 		if digestForm.MatchString(image.GetDigest()) {
 			entry.Digest, entry.Resolved = image.GetDigest(), image.GetResolved()
 		}
+		entry.Pinned = image.GetPinned()
 		entry.BytesTotal = min(max(image.GetBytesTotal(), 0), maxImageBytes)
 		entry.BytesDone = min(max(image.GetBytesDone(), 0), entry.BytesTotal)
 		out.Images = append(out.Images, entry)

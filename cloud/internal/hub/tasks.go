@@ -143,6 +143,7 @@ func taskOf(slice *api.ImageDeliverySlice, keyring pullsecret.Keyring) *messages
 	work := slice.Spec.Work
 	task := &messages.Task{
 		Delivery:              slice.Namespace + "/" + slice.Spec.Delivery,
+		Keep:                  work.Keep,
 		AlwaysPull:            work.ImagePullPolicy == api.PullAlways,
 		CheckCpu:              slices.Contains(work.Checks, api.CheckCPU),
 		CheckMemory:           slices.Contains(work.Checks, api.CheckMemory),

@@ -55,6 +55,15 @@ func (r *Resource) Cached(key client.ObjectKey) *unstructured.Unstructured {
 	return nil
 }
 
+// All returns the cached objects, which must not be changed.
+func (r *Resource) All() []*unstructured.Unstructured {
+	var all []*unstructured.Unstructured
+	for _, item := range r.store.List() {
+		all = append(all, item.(*unstructured.Unstructured))
+	}
+	return all
+}
+
 // Gone is as Cluster.Gone, but believes a cache that has the object.
 func (r *Resource) Gone(ctx context.Context, key client.ObjectKey, uid types.UID) (bool, error) {
 	if o := r.Cached(key); o != nil && o.GetUID() == uid {

@@ -157,7 +157,7 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 	if again := in.Now.Add(podInterval); d.Spec.PodSelector != nil && (out.Wake.IsZero() || again.Before(out.Wake)) {
 		out.Wake = again
 	}
-	if !starting || (out.Status.Desired > 0 && out.Status.Failed == 0) {
+	if !starting || d.Spec.Keep || (out.Status.Desired > 0 && out.Status.Failed == 0) {
 		return out, true, nil
 	}
 	// A node that joined a moment ago must not be reported missing.

@@ -20,7 +20,7 @@ func (t *term) checkSecrets(ctx context.Context, d *api.ImageDelivery) (*pullsec
 		key := client.ObjectKey{Namespace: cmp.Or(secret.Namespace, d.Namespace), Name: secret.Name}
 		_, err := pullsecret.Read(ctx, t.Cluster.Live, key)
 		switch unusable, ok := errors.AsType[*pullsecret.UnusableError](err); {
-		case ok && secret.Optional:
+		case ok && (secret.Optional || d.Spec.Keep): // A kept delivery outlasts the fault.
 			t.event(d, corev1.EventTypeWarning, reason.InvalidSecret, unusable.Error())
 		case ok:
 			return unusable, nil

@@ -89,24 +89,30 @@ func (r *Runtime) ImageDir(ctx context.Context) (string, error) {
 	return info.GetImageFilesystems()[0].GetFsId().GetMountpoint(), nil
 }
 
-// Lookup asks whether the runtime has an image, and under which manifest
-// digests of its repository. There are several when manifests share a config,
-// and none for an image that was imported.
-func (r *Runtime) Lookup(ctx context.Context, reference string) (digests []string, present bool, err error) {
+// Image is the runtime's account of an image, or nil if it has none.
+func (r *Runtime) Image(ctx context.Context, reference string) (*runtimeapi.Image, error) {
 	query, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	found, err := r.images.ImageStatus(query, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: reference}})
 	if err != nil {
-		return nil, false, r.Blame(ctx, err)
+		return nil, r.Blame(ctx, err)
 	}
-	if found.GetImage() == nil {
-		return nil, false, nil
+	return found.GetImage(), nil
+}
+
+// Lookup asks whether the runtime has an image, and under which manifest
+// digests of its repository. There are several when manifests share a config,
+// and none for an image that was imported.
+func (r *Runtime) Lookup(ctx context.Context, reference string) (digests []string, present bool, err error) {
+	image, err := r.Image(ctx, reference)
+	if image == nil {
+		return nil, false, err
 	}
 	repository, digest := Split(reference)
 	if digest != "" {
 		return []string{digest}, true, nil
 	}
-	for _, known := range found.GetImage().GetRepoDigests() {
+	for _, known := range image.GetRepoDigests() {
 		if digest, ok := strings.CutPrefix(known, repository+"@"); ok {
 			digests = append(digests, digest)
 		}

@@ -21,7 +21,7 @@ func (b *backlog) put(e *entry, before *messages.Task) {
 	if !slices.Contains(b.puts, e) {
 		b.puts = append(b.puts, e)
 	}
-	b.scrub = b.scrub || (len(before.GetCredentials()) > 0 && (before != e.Task || e.Report.Ended()))
+	b.scrub = b.scrub || (len(before.GetCredentials()) > 0 && (before != e.Task || e.done()))
 }
 
 func (b *backlog) drop(e *entry) {
@@ -39,7 +39,7 @@ func (r *Runner) save() bool {
 	if len(b.puts)+len(b.drops) > 0 {
 		records := make([]Record, len(b.puts))
 		for i, e := range b.puts {
-			if records[i] = e.Record; e.Report.Ended() {
+			if records[i] = e.Record; e.done() {
 				records[i].Task = withoutCredentials(e.Task)
 			}
 		}

@@ -149,3 +149,7 @@ func (s fakeStore) Write(put []Record, drop []string) (err error) {
 }
 
 func (fakeStore) Scrub() error { return nil }
+
+func (*fakeNode) Pin(context.Context, string) (bool, error) { return true, nil }
+
+func (*fakeNode) UnpinOthers(context.Context, []string) error { return nil }

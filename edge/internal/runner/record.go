@@ -17,6 +17,9 @@ type Record struct {
 	Effort
 }
 
+// done reports whether the node has no more to do for the task.
+func (r Record) done() bool { return r.Report.Ended() && !r.Task.GetKeep() }
+
 // wanted is the digest that an image must end with, if one is known yet: the
 // fleet's, or else the one that this node has resolved.
 func (r Record) wanted(image int) string {

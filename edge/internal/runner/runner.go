@@ -28,6 +28,10 @@ type Runtime interface {
 	Lookup(ctx context.Context, reference string) (digests []string, present bool, err error)
 	// Pull refuses an image for which the disk has no room.
 	Pull(context.Context, Pull) error
+	// Pin shields an image from the kubelet's collection, and reports whether it could.
+	Pin(ctx context.Context, reference string) (bool, error)
+	// UnpinOthers lifts the pins that Pin has set, except on these images.
+	UnpinOthers(ctx context.Context, kept []string) error
 }
 
 // Disk fails when the node is above its ceiling.
@@ -67,6 +71,8 @@ type Runner struct {
 	Config
 	wake  wake.Signal
 	pulls chan struct{}
+	// released is notified when a kept task has gone.
+	released wake.Signal
 
 	mu      sync.Mutex
 	entries []*entry
@@ -79,6 +85,8 @@ type entry struct {
 	// confirmed means that the task has ended and the runtime has vouched for
 	// its report. Only then is an ended report sent.
 	confirmed bool
+	// nudge has a kept task's worker look again now.
+	nudge wake.Signal
 	// stop ends the worker; nil if there is none.
 	stop context.CancelFunc
 }
@@ -86,9 +94,9 @@ type entry struct {
 // New loads the stored tasks.
 func New(config Config) (*Runner, error) {
 	records, err := config.Store.Load()
-	r := &Runner{Config: config, wake: wake.New(), pulls: make(chan struct{}, maxPulls)}
+	r := &Runner{Config: config, wake: wake.New(), released: wake.New(), pulls: make(chan struct{}, maxPulls)}
 	for _, record := range records {
-		r.entries = append(r.entries, &entry{Record: record, confirmed: record.Report.Ended()})
+		r.entries = append(r.entries, &entry{Record: record, confirmed: record.done(), nudge: wake.New()})
 	}
 	return r, err
 }
@@ -97,6 +105,7 @@ func New(config Config) (*Runner, error) {
 func (r *Runner) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
+	workers.Go(func() { r.releasePins(ctx) })
 	for ctx.Err() == nil {
 		r.wake.Wait(ctx, r.supervise(ctx, &workers))
 	}
@@ -108,7 +117,7 @@ func (r *Runner) supervise(ctx context.Context, workers *sync.WaitGroup) time.Du
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.entries {
-		if e.stop != nil || e.confirmed || (e.Task.GetSuspended() && !e.Report.Ended()) {
+		if e.stop != nil || (e.confirmed && !e.Task.GetKeep()) || (e.Task.GetSuspended() && !e.Report.Ended()) {
 			continue
 		}
 		ctx, stop := context.WithCancel(ctx)
@@ -178,11 +187,14 @@ func (r *Runner) Replace(tasks []*messages.Task, first bool) {
 		if slices.ContainsFunc(tasks, func(t *messages.Task) bool { return sameWork(t, e.Task) }) {
 			return false
 		}
-		if !e.Report.Ended() {
+		if !e.done() {
 			r.Log.Info("task withdrawn", "delivery", e.Task.GetDelivery())
 		}
 		if e.stop != nil {
 			e.stop()
+		}
+		if e.Task.GetKeep() {
+			r.released.Notify()
 		}
 		r.unsaved.drop(e)
 		return true
@@ -191,7 +203,7 @@ func (r *Runner) Replace(tasks []*messages.Task, first bool) {
 		i := slices.IndexFunc(r.entries, func(e *entry) bool { return sameWork(task, e.Task) })
 		if i < 0 {
 			r.Log.Info("task received", "delivery", task.GetDelivery(), "images", len(task.GetImages()))
-			i, r.entries = len(r.entries), append(r.entries, &entry{Record: Record{Report: blankReport(task)}})
+			i, r.entries = len(r.entries), append(r.entries, &entry{Record: Record{Report: blankReport(task)}, nudge: wake.New()})
 		}
 		r.refresh(r.entries[i], task, first)
 	}
@@ -203,8 +215,9 @@ func (r *Runner) Replace(tasks []*messages.Task, first bool) {
 func (r *Runner) refresh(e *entry, task *messages.Task, reconnected bool) {
 	before := e.Record
 	// What ended while the link was down may no longer be true.
-	if e.confirmed = e.confirmed && !reconnected && sameDigests(task, e.Task); !e.confirmed {
+	if e.confirmed = e.confirmed && !reconnected && sameDigests(task, e.Task); !e.confirmed || task.GetKeep() {
 		e.Task = task
+		e.nudge.Notify()
 	}
 	if task.GetRevision() > e.Report.GetRevision() {
 		e.Report = proto.CloneOf(e.Report)

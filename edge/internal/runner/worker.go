@@ -23,6 +23,8 @@ type worker struct {
 	log   *slog.Logger
 	// vanished holds the images that were gone once already when confirmed.
 	vanished []int
+	// failing paces a kept task's attempts at images that have failed.
+	failing failing
 }
 
 func (w *worker) run(ctx context.Context) {
@@ -32,7 +34,7 @@ func (w *worker) run(ctx context.Context) {
 		next := slices.IndexFunc(record.Report.GetImages(), func(image *messages.ImageReport) bool { return !image.GetPhase().Ended() })
 		switch {
 		case next < 0:
-			if w.confirm(ctx) {
+			if w.confirm(ctx) && !w.keep(ctx) {
 				return
 			}
 		case record.Task.GetSuspended():
@@ -93,14 +95,13 @@ func (w *worker) confirm(ctx context.Context) bool {
 			w.reopen(i)
 			return false
 		case present:
+			w.pin(ctx, record.Task, i)
 		case slices.Contains(w.vanished, i):
 			w.end(i, because(messages.Phase_PHASE_FAILED, fault.New(reason.PullFailed,
 				"the image left the runtime twice after it was pulled; check what removes or retags images on the node, such as the kubelet on a full disk")))
 		default:
 			w.vanished = append(w.vanished, i)
-			w.change(func(r *Record) {
-				r.editImage(i, func(report *messages.ImageReport) { report.Phase = messages.Phase_PHASE_PENDING })
-			})
+			w.redo(i)
 			return false
 		}
 	}
@@ -110,9 +111,21 @@ func (w *worker) confirm(ctx context.Context) bool {
 	if !sameDigests(record.Task, w.entry.Task) {
 		return false
 	}
-	w.entry.confirmed, w.entry.Task = true, withoutCredentials(w.entry.Task)
+	if w.entry.confirmed = true; w.entry.done() {
+		w.entry.Task = withoutCredentials(w.entry.Task)
+	}
 	w.Changed.Notify()
 	return true
+}
+
+// redo takes an image that has ended up again, for the same content.
+func (w *worker) redo(image int) {
+	w.change(func(r *Record) {
+		if r.Task.GetKeep() {
+			r.Effort = Effort{} // Each repair has the limits to itself.
+		}
+		r.editImage(image, because(messages.Phase_PHASE_PENDING, &fault.Error{}))
+	})
 }
 
 // reopen forgets what was done toward other content than the fleet's.
@@ -162,6 +175,7 @@ func (w *worker) jot(edit func(*Record)) {
 	defer w.mu.Unlock()
 	before := w.entry.Record
 	if edit(&w.entry.Record); before != w.entry.Record && slices.Contains(w.entries, w.entry) {
+		w.entry.confirmed = w.entry.confirmed && w.entry.Report.Ended()
 		w.unsaved.put(w.entry, before.Task)
 		w.Changed.Notify()
 	}

@@ -90,8 +90,14 @@ func (Kind) Spec(job *kruise.ImagePullJob) (api.ImageDeliverySpec, error) {
 	if deadline := spec.ActiveDeadlineSeconds; deadline != nil && *deadline < int64(spec.AttemptTimeoutSeconds) {
 		return spec, errors.New("completionPolicy.activeDeadlineSeconds must be at least pullPolicy.timeoutSeconds, which is 600 unless set")
 	}
-	if t := cmp.Or(s.CompletionPolicy.Type, kruise.CompleteAlways); t != kruise.CompleteAlways {
-		return spec, fmt.Errorf("completionPolicy.type %q is not supported; use Always", t)
+	switch completion := s.CompletionPolicy; completion.Type {
+	case "", kruise.CompleteAlways:
+	case kruise.CompleteNever:
+		if spec.Keep = true; completion.ActiveDeadlineSeconds != nil || completion.TTLSecondsAfterFinished != nil {
+			return spec, errors.New("completionPolicy.type Never takes neither activeDeadlineSeconds nor ttlSecondsAfterFinished")
+		}
+	default:
+		return spec, fmt.Errorf("completionPolicy.type %q is unknown; use Always or Never", completion.Type)
 	}
 	return spec, nil
 }

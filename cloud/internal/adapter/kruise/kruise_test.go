@@ -13,14 +13,16 @@ func TestSpec(t *testing.T) {
 	for given, want := range map[string]string{
 		`{"image":"a"}`: `{"images":["a"],"retries":3,"attemptTimeoutSeconds":600,"nodeSelector":{},"parallelism":1}`,
 		`{"image":"a","pullSecrets":["s"],"selector":{"names":["x"]},"parallelism":"4","pullPolicy":{"backoffLimit":0,"timeoutSeconds":5}}`: `{"images":["a"],"pullSecrets":[{"name":"s","optional":true}],"retries":0,"attemptTimeoutSeconds":5,"nodeNames":["x"],"parallelism":4}`,
-		`{"image":"a","parallelism":0}`:                                    `"parallelism":0`,
-		`{"image":"a","parallelism":"10%"}`:                                "percentages",
-		`{"image":"a","selector":{"names":["x"],"matchLabels":{"a":"b"}}}`: "not both",
-		`{"image":"a","podSelector":{"matchLabels":{"a":"b"}}}`:            `"podSelector":{"matchLabels":{"a":"b"},"allNamespaces":true}`,
-		`{"image":"a","podSelector":{},"selector":{}}`:                     "selector or podSelector",
-		`{"image":"a","sandboxConfig":{"labels":{"a":"b"}}}`:               `{"labels":{"a":"b"},"annotations":{"apps.kruise.io/pulling-image-by":"kruise-daemon"}}`,
-		`{"image":"a","completionPolicy":{"activeDeadlineSeconds":599}}`:   "at least pullPolicy.timeoutSeconds",
-		`{"image":"a","completionPolicy":{"type":"Sometimes"}}`:            "completionPolicy.type",
+		`{"image":"a","completionPolicy":{"type":"Never"}}`:                             `"keep":true`,
+		`{"image":"a","completionPolicy":{"type":"Never","ttlSecondsAfterFinished":1}}`: "takes neither",
+		`{"image":"a","parallelism":0}`:                                                 `"parallelism":0`,
+		`{"image":"a","parallelism":"10%"}`:                                             "percentages",
+		`{"image":"a","selector":{"names":["x"],"matchLabels":{"a":"b"}}}`:              "not both",
+		`{"image":"a","podSelector":{"matchLabels":{"a":"b"}}}`:                         `"podSelector":{"matchLabels":{"a":"b"},"allNamespaces":true}`,
+		`{"image":"a","podSelector":{},"selector":{}}`:                                  "selector or podSelector",
+		`{"image":"a","sandboxConfig":{"labels":{"a":"b"}}}`:                            `{"labels":{"a":"b"},"annotations":{"apps.kruise.io/pulling-image-by":"kruise-daemon"}}`,
+		`{"image":"a","completionPolicy":{"activeDeadlineSeconds":599}}`:                "at least pullPolicy.timeoutSeconds",
+		`{"image":"a","completionPolicy":{"type":"Sometimes"}}`:                         "completionPolicy.type",
 	} {
 		job := Kind{}.New()
 		if err := json.Unmarshal([]byte(given), &job.Spec); err != nil {

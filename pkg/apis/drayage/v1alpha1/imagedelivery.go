@@ -2,8 +2,14 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ConditionReady is true on a delivery once every selected node has every image.
-const ConditionReady = "Ready"
+// The conditions of a delivery.
+const (
+	// ConditionReady is true while every selected node has every image.
+	ConditionReady = "Ready"
+	// ConditionPinned, on a kept delivery, is false if a node's runtime cannot
+	// shield the images from the kubelet's collection.
+	ConditionPinned = "Pinned"
+)
 
 // ClusterOwnerLabel marks a delivery whose owner has no namespace.
 const ClusterOwnerLabel = "drayage.dev/cluster-owner"
@@ -149,6 +155,12 @@ type Work struct {
 	// +optional
 	AttemptTimeoutSeconds int32 `json:"attemptTimeoutSeconds,omitempty"`
 
+	// Keep makes the delivery last until it is deleted. Each node pins the
+	// images and pulls again any that goes missing, with or without a hub, and
+	// so keeps the registry's credentials.
+	// +optional
+	Keep bool `json:"keep,omitempty"`
+
 	// SandboxConfig is passed to the runtime with each pull.
 	// +optional
 	SandboxConfig *SandboxConfig `json:"sandboxConfig,omitempty"`
@@ -157,6 +169,7 @@ type Work struct {
 // ImageDeliverySpec says which images go to which nodes, and how.
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector), has(self.podSelector)].exists_one(x, x)",message="set exactly one of nodeNames and nodeSelector, or else podSelector; nodeSelector: {} selects every node"
+// +kubebuilder:validation:XValidation:rule="!has(self.keep) || !self.keep || !(has(self.activeDeadlineSeconds) || (has(self.selection) && self.selection == 'Once'))",message="a kept delivery never ends and follows its selector, so it takes neither activeDeadlineSeconds nor selection: Once"
 type ImageDeliverySpec struct {
 	Work `json:",inline"`
 
@@ -324,7 +337,8 @@ type ImageDeliveryStatus struct {
 	// +optional
 	Failures []Failure `json:"failures,omitempty"`
 
-	// Conditions holds Ready, which is true once every node has every image.
+	// Conditions holds Ready, which is true while every node has every image,
+	// and for a kept delivery Pinned.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -338,6 +352,7 @@ type ImageDeliveryStatus struct {
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:categories=drayage
 // +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name=Nodes,type=integer,JSONPath=`.status.desired`
 // +kubebuilder:printcolumn:name=Active,type=integer,JSONPath=`.status.active`
 // +kubebuilder:printcolumn:name=Waiting,type=integer,JSONPath=`.status.waiting`

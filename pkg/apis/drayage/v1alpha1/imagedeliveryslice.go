@@ -101,6 +101,10 @@ type ImageReport struct {
 	// +optional
 	Resolved bool `json:"resolved,omitempty"`
 
+	// Pinned means that the runtime shields a kept image from the kubelet's collection.
+	// +optional
+	Pinned bool `json:"pinned,omitempty"`
+
 	Progress `json:",inline"`
 }
 

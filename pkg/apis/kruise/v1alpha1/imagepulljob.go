@@ -1,4 +1,4 @@
-// Package v1alpha1 holds OpenKruise's ImagePullJob as Drayage serves it.
+// Package v1alpha1 holds OpenKruise's image jobs as Drayage serves them.
 //
 // +kubebuilder:object:generate=true
 // +groupName=apps.kruise.io
@@ -18,7 +18,7 @@ var GroupVersion = schema.GroupVersion{Group: "apps.kruise.io", Version: "v1alph
 
 // AddToScheme registers this API's kinds.
 func AddToScheme(s *runtime.Scheme) error {
-	s.AddKnownTypes(GroupVersion, &ImagePullJob{}, &ImagePullJobList{})
+	s.AddKnownTypes(GroupVersion, &ImagePullJob{}, &ImagePullJobList{}, &ImageListPullJob{}, &ImageListPullJobList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }
@@ -26,8 +26,13 @@ func AddToScheme(s *runtime.Scheme) error {
 // CompletionType says whether a job ends.
 type CompletionType string
 
-// CompleteAlways ends the job once every node has ended.
-const CompleteAlways CompletionType = "Always"
+// The completion types.
+const (
+	// CompleteAlways ends the job once every node has ended.
+	CompleteAlways CompletionType = "Always"
+	// CompleteNever keeps the image on the nodes until the job is deleted.
+	CompleteNever CompletionType = "Never"
+)
 
 // NodeSelector selects nodes by name or by label.
 //
@@ -61,10 +66,13 @@ type PullPolicy struct {
 }
 
 // CompletionPolicy says how the job ends.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.type) || self.type != 'Never' || !(has(self.activeDeadlineSeconds) || has(self.ttlSecondsAfterFinished))",message="type Never takes neither activeDeadlineSeconds nor ttlSecondsAfterFinished"
 type CompletionPolicy struct {
-	// Type is Always: the job ends once every node has ended.
+	// Type is Always to end once every node has ended, or Never to keep the
+	// image on the nodes until the job is deleted.
 	// +kubebuilder:default=Always
-	// +kubebuilder:validation:Enum=Always
+	// +kubebuilder:validation:Enum=Always;Never
 	// +optional
 	Type CompletionType `json:"type,omitempty"`
 
@@ -82,13 +90,18 @@ type CompletionPolicy struct {
 }
 
 // ImagePullJobSpec says which image goes to which nodes.
-//
-// +kubebuilder:validation:XValidation:rule="!has(self.podSelector) || !has(self.selector)",message="set selector or podSelector, not both"
-// +kubebuilder:validation:XValidation:rule="!has(self.completionPolicy.activeDeadlineSeconds) || self.completionPolicy.activeDeadlineSeconds >= self.pullPolicy.timeoutSeconds",message="completionPolicy.activeDeadlineSeconds must be at least pullPolicy.timeoutSeconds, which is 600 unless set"
 type ImagePullJobSpec struct {
 	// Image to pull.
 	Image drayage.Image `json:"image"`
 
+	ImagePullJobTemplate `json:",inline"`
+}
+
+// ImagePullJobTemplate says where an image goes, and how.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.podSelector) || !has(self.selector)",message="set selector or podSelector, not both"
+// +kubebuilder:validation:XValidation:rule="!has(self.completionPolicy.activeDeadlineSeconds) || self.completionPolicy.activeDeadlineSeconds >= self.pullPolicy.timeoutSeconds",message="completionPolicy.activeDeadlineSeconds must be at least pullPolicy.timeoutSeconds, which is 600 unless set"
+type ImagePullJobTemplate struct {
 	// PullSecrets names Secrets in the job's namespace. Missing ones are skipped.
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MinLength=1

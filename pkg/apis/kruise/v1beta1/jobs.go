@@ -30,3 +30,21 @@ type ImagePullJob struct {
 	// +optional
 	Status v1alpha1.ImagePullJobStatus `json:"status,omitzero"`
 }
+
+// ImageListPullJob pulls several images, each by an ImagePullJob of its own.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:storageversion
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=TOTAL,type=integer,JSONPath=`.status.desired`
+// +kubebuilder:printcolumn:name=SUCCEEDED,type=integer,JSONPath=`.status.succeeded`
+// +kubebuilder:printcolumn:name=COMPLETED,type=integer,JSONPath=`.status.completed`
+// +kubebuilder:printcolumn:name=AGE,type=date,JSONPath=`.metadata.creationTimestamp`
+type ImageListPullJob struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec v1alpha1.ImageListPullJobSpec `json:"spec"`
+	// +optional
+	Status v1alpha1.ImageListPullJobStatus `json:"status,omitzero"`
+}

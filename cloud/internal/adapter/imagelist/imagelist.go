@@ -1,0 +1,161 @@
+// Package imagelist runs OpenKruise's ImageListPullJob as upstream does, by one
+// ImagePullJob for each image.
+package imagelist
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kruiseadapter "drayage.dev/drayage/cloud/internal/adapter/kruise"
+	"drayage.dev/drayage/cloud/internal/kube"
+	kruise "drayage.dev/drayage/pkg/apis/kruise/v1alpha1"
+)
+
+const (
+	crd = "imagelistpulljobs.apps.kruise.io"
+	// revisionLabel is on the children that upstream's controller makes.
+	revisionLabel = "controller-revision-hash"
+	gatherDelay   = 100 * time.Millisecond
+)
+
+// Module returns the function that serves the kind until its context is done.
+// The leader runs it.
+func Module(c *kube.Cluster, log *slog.Logger) func(context.Context) error {
+	child := kruiseadapter.Source()
+	return func(ctx context.Context) error {
+		return c.WhileServed(ctx, crd, child.Versions, func(ctx context.Context, list kube.Served) error {
+			return c.WhileServed(ctx, child.CRD, child.Versions, func(ctx context.Context, job kube.Served) error {
+				return (&controller{list: list, job: job}).run(ctx, c, log)
+			})
+		})
+	}
+}
+
+type controller struct {
+	list, job   kube.Served
+	lists, jobs *kube.Resource
+}
+
+func (c *controller) run(ctx context.Context, cluster *kube.Cluster, log *slog.Logger) error {
+	loop := kube.NewLoop(ctx)
+	var listErr, jobErr error
+	c.lists, listErr = cluster.WatchResource(ctx, c.list.Resource, metav1.ListOptions{}, func(before, after *unstructured.Unstructured) {
+		loop.Add(client.ObjectKeyFromObject(kube.Latest(before, after)))
+	})
+	c.jobs, jobErr = cluster.WatchResource(ctx, c.job.Resource, metav1.ListOptions{}, func(before, after *unstructured.Unstructured) {
+		if list, _, ok := c.list.OwnerOf(kube.Latest(before, after)); ok {
+			loop.AddAfter(list, gatherDelay)
+		}
+	})
+	if err := errors.Join(listErr, jobErr); err != nil {
+		return err
+	}
+	loop.Run(ctx, log, 1, c.reconcile)
+	return nil
+}
+
+func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	stored, list := c.lists.Cached(key), &kruise.ImageListPullJob{}
+	existing, err := c.ownChildren(ctx, key)
+	if stored == nil || err != nil {
+		return 0, err
+	}
+	specErr, err := kube.Decode(stored, list)
+	upstreams := slices.ContainsFunc(existing, func(o *unstructured.Unstructured) bool { return o.GetLabels()[revisionLabel] != "" })
+	if err != nil || upstreams || (len(existing) == 0 && list.Status.CompletionTime != nil) {
+		return 0, err
+	}
+
+	children, err := childrenOf(list)
+	if specErr = cmp.Or(specErr, err); !c.job.Namespaced {
+		specErr = errors.New("the installed ImagePullJob has no namespace, so a list cannot own one; use ImagePullJobs")
+	}
+	if specErr != nil {
+		children = nil
+	}
+	switch err := c.align(ctx, stored, existing, children); {
+	case apierrors.IsInvalid(err):
+		specErr = err
+	case err != nil:
+		return 0, err
+	}
+
+	before := list.Status
+	if list.Status = statusOf(list, children, time.Now()); specErr != nil {
+		list.Status = refusal(specErr)
+	}
+	if !equality.Semantic.DeepEqual(before, list.Status) {
+		return 0, c.lists.WriteStatus(ctx, stored, list)
+	}
+	ttl := list.Spec.CompletionPolicy.TTLSecondsAfterFinished
+	if ttl == nil || list.Status.CompletionTime == nil {
+		return 0, nil
+	}
+	if expiry := list.Status.CompletionTime.Add(time.Duration(*ttl) * time.Second); time.Now().Before(expiry) {
+		return kube.Until(expiry), nil
+	}
+	return 0, c.lists.Delete(ctx, stored)
+}
+
+// ownChildren returns the children of the list that has this name now, and
+// deletes those of an earlier one: the cluster may have no garbage collector.
+func (c *controller) ownChildren(ctx context.Context, key client.ObjectKey) (own []*unstructured.Unstructured, _ error) {
+	for _, job := range c.jobs.All() {
+		owner, uid, ok := c.list.OwnerOf(job)
+		if !ok || owner != key {
+			continue
+		}
+		gone, err := c.lists.Gone(ctx, key, uid)
+		if gone {
+			err = c.jobs.Delete(ctx, job)
+		} else if list := c.lists.Cached(key); list != nil && list.GetUID() == uid {
+			own = append(own, job)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return own, nil
+}
+
+// align makes the children that are missing, deletes those that are no longer
+// wanted, and fills in the status of the rest.
+func (c *controller) align(ctx context.Context, list *unstructured.Unstructured, existing []*unstructured.Unstructured, wanted []kruise.ImagePullJob) error {
+	for _, job := range existing {
+		i := slices.IndexFunc(wanted, func(w kruise.ImagePullJob) bool { return w.Name == job.GetName() })
+		var err error
+		if i < 0 {
+			err = c.jobs.Delete(ctx, job)
+		} else {
+			_, err = kube.Decode(job, &wanted[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, child := range wanted {
+		if child.UID != "" {
+			continue
+		}
+		child.APIVersion, child.Kind, child.OwnerReferences = c.job.Resource.GroupVersion().String(), c.job.Kind, kube.OwnedBy(list)
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&child)
+		if err == nil {
+			err = c.jobs.Create(ctx, &unstructured.Unstructured{Object: fields})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package runner
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const (
+	// keepInterval is how often a kept task asks the runtime for its images.
+	keepInterval = 20 * time.Second
+	// An image that has failed is tried again ever more rarely, since each try
+	// may cost the whole download.
+	firstRetryKept = time.Minute
+	maxRetryKept   = 24 * time.Hour
+)
+
+// failing is when to go back to a kept task's failed images.
+type failing struct {
+	wait time.Duration
+	due  time.Time // Zero until a failure has been seen.
+	// logins are those that the failure came with. New ones are tried at once.
+	logins []*messages.Credential
+}
+
+// retry reports whether the time has come, and otherwise notes when it will.
+func (f *failing) retry(logins []*messages.Credential, now time.Time) bool {
+	if f.due.IsZero() {
+		f.wait = min(max(2*f.wait, firstRetryKept), maxRetryKept)
+		f.due, f.logins = now.Add(f.wait), logins
+	}
+	if now.Before(f.due) && slices.EqualFunc(f.logins, logins, func(a, b *messages.Credential) bool { return proto.Equal(a, b) }) {
+		return false
+	}
+	f.due = time.Time{}
+	return true
+}
+
+// keep waits until a kept task is due another look, and reports whether the
+// task is one.
+func (w *worker) keep(ctx context.Context) bool {
+	record := w.snapshot()
+	if !record.Task.GetKeep() {
+		return false
+	}
+	w.vanished = nil
+	var failed []int
+	for i, image := range record.Report.GetImages() {
+		if image.GetPhase() == messages.Phase_PHASE_FAILED {
+			failed = append(failed, i)
+		}
+	}
+	switch {
+	case len(failed) == 0:
+		w.failing = failing{}
+	case w.failing.retry(record.Task.GetCredentials(), time.Now()):
+		for _, i := range failed {
+			w.redo(i)
+		}
+		return true
+	}
+	w.entry.nudge.Wait(ctx, keepInterval)
+	return true
+}
+
+func (w *worker) pin(ctx context.Context, task *messages.Task, image int) {
+	if !task.GetKeep() {
+		return
+	}
+	pinned, err := w.Runtime.Pin(ctx, task.GetImages()[image].GetReference())
+	if err != nil {
+		w.log.Debug("cannot pin an image yet", "error", err)
+		return
+	}
+	w.change(func(r *Record) { r.editImage(image, func(report *messages.ImageReport) { report.Pinned = pinned }) })
+}
+
+// releasePins lifts the pins that no kept task needs, when one has gone and
+// now and then besides, since a kill or a moved tag can leave one behind.
+func (r *Runner) releasePins(ctx context.Context) {
+	for r.released.Wait(ctx, time.Minute) {
+		if err := r.Runtime.UnpinOthers(ctx, r.kept()); err != nil {
+			r.Log.Debug("cannot release pins yet", "error", err)
+		}
+	}
+}
+
+func (r *Runner) kept() (references []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.entries {
+		for _, image := range e.Task.GetImages() {
+			if e.Task.GetKeep() {
+				references = append(references, image.GetReference())
+			}
+		}
+	}
+	return references
+}

@@ -1,0 +1,55 @@
+package runner
+
+import (
+	"testing"
+	"time"
+
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+func keptTask(password string) *messages.Task {
+	return &messages.Task{
+		Keep: true, TimeoutSeconds: 6, Credentials: []*messages.Credential{{Password: password}},
+		Images: []*messages.TaskImage{{Reference: "a", Credentials: []uint32{0}}},
+	}
+}
+
+func needs(password string) func(string, *messages.Credential) error {
+	return func(reference string, login *messages.Credential) error {
+		if login.GetPassword() == password {
+			return nil
+		}
+		return failWith(reason.Unauthorized)(reference, login)
+	}
+}
+
+func TestKeptImageIsRepairedAgainAndAgainWithNoHub(t *testing.T) {
+	onNode(t, func(t *testing.T, n *fakeNode) {
+		n.pullErr = needs("secret")
+		n.give(keptTask("secret"))
+		quiet := n.after(time.Minute)
+		if n.after(time.Hour) != quiet || !quiet.GetImages()[0].GetPinned() {
+			t.Errorf("the report was %v, and has changed with nothing to say", quiet)
+		}
+		n.stop()
+		n.connected = time.Time{}
+		n.start(t)
+		for repair := range 3 {
+			n.after(time.Minute)
+			n.set(func() { delete(n.images, "a") })
+			n.want(t, n.after(30*time.Second), "SUCCEEDED", 2+repair)
+		}
+	})
+}
+
+func TestKeptImageThatFailsIsTriedEverMoreRarelyOrWithANewLogin(t *testing.T) {
+	onNode(t, func(t *testing.T, n *fakeNode) {
+		n.pullErr = needs("right")
+		n.give(keptTask("wrong"))
+		// After 1, 2, 4, 8 and 16 minutes.
+		n.want(t, n.after(time.Hour), "FAILED/Unauthorized", 6)
+		n.give(keptTask("right"))
+		n.want(t, n.after(5*time.Second), "SUCCEEDED", 7)
+	})
+}

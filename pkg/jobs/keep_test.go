@@ -1,0 +1,45 @@
+package jobs
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+func TestKeptDeliveryNeverEndsAndIsReadyOnlyWhileAllHaveAll(t *testing.T) {
+	c := newCloud(0, func(s *api.ImageDeliverySpec) { s.Keep, s.Parallelism = true, new(int32(1)) }).settle()
+	want := func(states string, ready bool) {
+		t.Helper()
+		c.after(time.Second)
+		if c.want(t, states); meta.IsStatusConditionTrue(c.Delivery.Status.Conditions, api.ConditionReady) != ready {
+			t.Fatalf("the conditions are %v", c.Delivery.Status.Conditions)
+		}
+	}
+	want("Running/NoMatchingNodes:", false)
+	c.join("a")
+	want("Running: Pending/Starting", false)
+	c.report("a", api.PhaseSucceeded)
+	want("Running: Succeeded", true)
+	if !meta.IsStatusConditionFalse(c.Delivery.Status.Conditions, api.ConditionPinned) {
+		t.Errorf("the node has not pinned, and the conditions are %v", c.Delivery.Status.Conditions)
+	}
+	c.report("a", api.PhaseRunning)
+	want("Running: Running", false)
+
+	c.join("b")
+	c.setAway("a", "NodeOffline")
+	c.after(48 * time.Hour)
+	want("Running: Running/NodeOffline Pending/Starting", false)
+	c.report("a", api.PhaseSucceeded)
+	c.report("b", api.PhaseFailed)
+	want("Running/ImageNotFound: Succeeded Failed/ImageNotFound", false)
+	if keeping := c.working(); !slices.Equal(keeping, []string{"a", "b"}) {
+		t.Errorf("%v may repair", keeping)
+	}
+	delete(c.Nodes, "b")
+	want("Running: Succeeded", true)
+}
