@@ -46,13 +46,37 @@ rules:
   # To write the status that the installed schema takes.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [imageprepulljobs.operations.kubeedge.io, imagepulljobs.apps.kruise.io, imagelistpulljobs.apps.kruise.io]
+    resourceNames:
+      - imageprepulljobs.operations.kubeedge.io
+      - imagepulljobs.apps.kruise.io
+      - imagelistpulljobs.apps.kruise.io
+      - clonesets.apps.kruise.io
+      - statefulsets.apps.kruise.io
+      - daemonsets.apps.kruise.io
+      - broadcastjobs.apps.kruise.io
+      - sidecarsets.apps.kruise.io
     verbs: [list, watch]
   # For podSelector.
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, namespaces]
     verbs: [list]
-  # A Node lends its labels to the EdgeNode of the same name.
+  # For labelled workloads. These rules can go with --workload-adapter=false.
+  - apiGroups: [""]
+    resources: [pods, podtemplates, replicationcontrollers]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [apps.kruise.io]
+    resources: [clonesets, statefulsets, daemonsets, broadcastjobs, sidecarsets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
+  # A Node lends its labels and taints to the EdgeNode of the same name.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]

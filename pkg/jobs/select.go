@@ -19,6 +19,8 @@ import (
 type Node struct {
 	UID    types.UID
 	Labels labels.Set
+	// Taints are those of the Node of the same name.
+	Taints []corev1.Taint
 	// Away is the reason why the node cannot work now, or empty if it can.
 	Away string
 	// Since is when the node last came or went.
@@ -67,6 +69,9 @@ func selectNodes(spec *api.ImageDeliverySpec, nodes map[string]Node, podNodes []
 	if spec.PodSelector != nil {
 		// Pods run on other nodes too, which are none of Drayage's business.
 		return slices.DeleteFunc(slices.Clone(podNodes), func(name string) bool { return nodes[name].UID == "" })
+	}
+	if spec.Placement != nil {
+		return place(spec.Placement, nodes)
 	}
 	if len(spec.NodeNames) > 0 {
 		return unique(spec.NodeNames)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/distribution/reference"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
@@ -50,17 +51,27 @@ func Validate(d *api.ImageDelivery, cloudNamespace string) error {
 }
 
 func validateChoice(d *api.ImageDelivery, cloudNamespace string) error {
-	byName, selector, pods := len(d.Spec.NodeNames) > 0, d.Spec.NodeSelector, d.Spec.PodSelector
-	switch {
-	case pods == nil && byName == (selector != nil), pods != nil && (byName || selector != nil):
-		return errors.New("choose the nodes either by name, by label selector or by Pod selector")
-	case pods != nil && pods.AllNamespaces && d.Namespace != cloudNamespace:
-		return fmt.Errorf("podSelector.allNamespaces is only for deliveries in %s; drop it", cloudNamespace)
-	case pods != nil:
-		selector = &pods.LabelSelector
+	s := &d.Spec
+	ways := []bool{len(s.NodeNames) > 0, s.NodeSelector != nil, s.PodSelector != nil, s.Placement != nil}
+	if len(slices.DeleteFunc(ways, func(used bool) bool { return !used })) != 1 {
+		return errors.New("choose the nodes either by name, by label selector, by Pod selector or by placement")
 	}
-	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
-		return fmt.Errorf("the label selector needs correcting: %w", err)
+	selectors := []*metav1.LabelSelector{s.NodeSelector}
+	if pods := s.PodSelector; pods != nil {
+		if pods.AllNamespaces && d.Namespace != cloudNamespace {
+			return fmt.Errorf("podSelector.allNamespaces is only for deliveries in %s; drop it", cloudNamespace)
+		}
+		selectors = append(selectors, &pods.LabelSelector, pods.NamespaceSelector)
+	}
+	for _, selector := range selectors {
+		if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
+			return fmt.Errorf("the label selector needs correcting: %w", err)
+		}
+	}
+	if s.Placement != nil && s.Placement.NodeAffinity != nil {
+		if _, err := nodeaffinity.NewNodeSelector(s.Placement.NodeAffinity); err != nil {
+			return fmt.Errorf("the node affinity needs correcting: %w", err)
+		}
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func Finished(d *api.ImageDelivery) bool {
 }
 
 func runID(d *api.ImageDelivery) string {
-	return identity{Work: new(workOf(d)), NodeNames: d.Spec.NodeNames, NodeSelector: d.Spec.NodeSelector, PodSelector: d.Spec.PodSelector}.hash()
+	return identity{Work: new(workOf(d)), NodeNames: d.Spec.NodeNames, NodeSelector: d.Spec.NodeSelector, PodSelector: d.Spec.PodSelector, Placement: d.Spec.Placement}.hash()
 }
 
 type identity struct {
@@ -57,6 +57,7 @@ type identity struct {
 	NodeNames    []string              `json:"nodeNames,omitempty"`
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 	PodSelector  *api.PodSelector      `json:"podSelector,omitempty"`
+	Placement    *api.Placement        `json:"placement,omitempty"`
 }
 
 func (id identity) hash() string {

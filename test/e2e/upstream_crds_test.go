@@ -11,9 +11,10 @@ import (
 // install replaces a CRD with upstream's while cloudcore runs.
 func (w *world) install(crd, file string) {
 	w.Helper()
-	absent := strings.Count(w.cloud.Log(), "a kind is not installed")
+	line := `will be served once it is" crd=` + crd
+	absent := strings.Count(w.cloud.Log(), line)
 	w.Kubectl("delete", "--ignore-not-found", "crd", crd, "imagelistpulljobs.apps.kruise.io").Run(w)
-	w.awaitLog(w.cloud.Process, "a kind is not installed", absent+1)
+	w.awaitLog(w.cloud.Process, line, absent+1)
 	w.Kubectl("apply", "--server-side", "-f", upstreamCRDs(file)).Run(w)
 	w.Kubectl("wait", "--for=condition=Established", "crd", crd).Run(w)
 	w.ForgetDiscovery(w)

@@ -19,6 +19,7 @@ import (
 	"drayage.dev/drayage/cloud/internal/adapter/imagelist"
 	"drayage.dev/drayage/cloud/internal/adapter/kruise"
 	"drayage.dev/drayage/cloud/internal/adapter/kubeedge"
+	"drayage.dev/drayage/cloud/internal/adapter/workload"
 	"drayage.dev/drayage/cloud/internal/health"
 	"drayage.dev/drayage/cloud/internal/hub"
 	"drayage.dev/drayage/cloud/internal/kube"
@@ -37,7 +38,7 @@ type options struct {
 	kubeconfig, namespace            string
 	listen, metricsListen, advertise string
 	offlineTimeout, slotGrace        time.Duration
-	kubeedge, kruise                 bool
+	kubeedge, kruise, workloads      bool
 	logging                          logging.Options
 }
 
@@ -59,6 +60,7 @@ func main() {
 	flags.DurationVar(&o.slotGrace, "offline-slot-grace", 2*time.Minute, "how long a node that goes away keeps its slot in a job")
 	flags.BoolVar(&o.kubeedge, "kubeedge-adapter", true, "run KubeEdge's jobs; =false leaves them to KubeEdge")
 	flags.BoolVar(&o.kruise, "kruise-adapter", true, "run OpenKruise's jobs; =false leaves them to OpenKruise")
+	flags.BoolVar(&o.workloads, "workload-adapter", true, "keep the images of labelled workloads; =false watches none")
 	o.logging.AddFlags(flags)
 	os.Exit(command.Main(root))
 }
@@ -121,6 +123,9 @@ func run(ctx context.Context, o options) error {
 	if o.kruise {
 		modules = append(modules, module.Module{Name: "kruise", Run: election.While(adapter.Module(kruise.Source(), k, logOf("kruise")))},
 			module.Module{Name: "imagelist", Run: election.While(imagelist.Module(k, logOf("imagelist")))})
+	}
+	if o.workloads {
+		modules = append(modules, module.Module{Name: "workload", Run: election.While(workload.Module(k, logOf("workload")))})
 	}
 	module.Run(ctx, log, modules...)
 	log.Info("stopped")

@@ -106,25 +106,7 @@ func (a *adapter[J]) run(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	var collector sync.WaitGroup
 	defer collector.Wait()
-	collector.Go(func() { orphanLoop.Run(ctx, log, 1, a.collect) })
+	collector.Go(func() { orphanLoop.Run(ctx, log, 1, Collector(a.cluster, a.served, a.jobs)) })
 	jobLoop.Run(ctx, log, workers, a.reconcile)
 	return nil
-}
-
-// collect deletes a delivery that has lost its job: the cluster may have no
-// garbage collector.
-func (a *adapter[J]) collect(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
-	d := &api.ImageDelivery{}
-	if err := a.cluster.Cache.Get(ctx, key, d); err != nil {
-		return 0, client.IgnoreNotFound(err)
-	}
-	owner, uid, ok := a.served.OwnerOf(d)
-	if !ok {
-		return 0, nil
-	}
-	gone, err := a.jobs.Gone(ctx, owner, uid)
-	if !gone {
-		return 0, err
-	}
-	return 0, a.cluster.Delete(ctx, d)
 }

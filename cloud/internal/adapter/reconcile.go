@@ -72,7 +72,7 @@ func (p pair[J]) follow(ctx context.Context, specErr error) (bool, error) {
 	case err != nil:
 		return true, p.refuse(ctx, err)
 	case d.UID == "":
-		err = client.IgnoreAlreadyExists(p.cluster.Live.Create(ctx, p.newDelivery(spec)))
+		err = client.IgnoreAlreadyExists(p.cluster.Live.Create(ctx, NewDelivery(p.stored, spec, p.cluster.Namespace)))
 	case !equality.Semantic.DeepEqual(d.Spec, spec):
 		d.Spec = spec
 		err = p.cluster.Live.Update(ctx, d)
@@ -87,16 +87,6 @@ func (p pair[J]) follow(ctx context.Context, specErr error) (bool, error) {
 		return true, p.refuse(ctx, err)
 	}
 	return false, err
-}
-
-func (p pair[J]) newDelivery(spec api.ImageDeliverySpec) *api.ImageDelivery {
-	key := cluster.DeliveryOf(p.stored, p.cluster.Namespace)
-	d := &api.ImageDelivery{Spec: spec}
-	d.Namespace, d.Name, d.OwnerReferences = key.Namespace, key.Name, kube.OwnedBy(p.stored)
-	if !p.served.Namespaced {
-		d.Labels = map[string]string{api.ClusterOwnerLabel: "true"}
-	}
-	return d
 }
 
 // refuse fails a job whose spec gives no delivery, and stops any that it had.

@@ -60,7 +60,7 @@ func New(config *rest.Config, namespace string, log *slog.Logger) (*Cluster, err
 	informers, err := cache.New(config, cache.Options{
 		Scheme:                      scheme,
 		Mapper:                      live.RESTMapper(),
-		DefaultTransform:            cache.TransformStripManagedFields(),
+		DefaultTransform:            slim,
 		ReaderFailOnMissingInformer: true,
 	})
 	if err != nil {
@@ -86,6 +86,14 @@ func New(config *rest.Config, namespace string, log *slog.Logger) (*Cluster, err
 		started:     make(chan struct{}),
 		log:         log,
 	}, nil
+}
+
+// slim drops what cloudcore never reads, such as a Node's list of images.
+func slim(o any) (any, error) {
+	if node, ok := o.(*corev1.Node); ok {
+		node.Annotations, node.Status = nil, corev1.NodeStatus{}
+	}
+	return cache.TransformStripManagedFields()(o)
 }
 
 // Run keeps the cache current.

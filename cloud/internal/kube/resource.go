@@ -6,6 +6,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,6 +22,8 @@ import (
 type Resource struct {
 	live  dynamic.NamespaceableResourceInterface
 	store toolscache.Store
+	// only is the selector of the objects that count.
+	only labels.Selector
 }
 
 // WatchResource is Watch for a Resource, narrowed by the selectors in only.
@@ -32,6 +35,10 @@ func (c *Cluster) WatchResource(ctx context.Context, gvr schema.GroupVersionReso
 		o.LabelSelector, o.FieldSelector = only.LabelSelector, only.FieldSelector
 		return o
 	}
+	selector, err := labels.Parse(only.LabelSelector)
+	if err != nil {
+		return nil, err
+	}
 	source := c.watcher.Resource(gvr)
 	informer := toolscache.NewSharedInformer(&toolscache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
@@ -42,7 +49,7 @@ func (c *Cluster) WatchResource(ctx context.Context, gvr schema.GroupVersionReso
 		},
 	}, &unstructured.Unstructured{}, 0)
 	go informer.RunWithContext(ctx)
-	return &Resource{c.dynamic.Resource(gvr), informer.GetStore()}, follow(ctx, informer, changed)
+	return &Resource{c.dynamic.Resource(gvr), informer.GetStore(), selector}, follow(ctx, informer, changed)
 }
 
 // Cached returns an object, or nil if there is none or it is on its way out.
@@ -64,7 +71,8 @@ func (r *Resource) All() []*unstructured.Unstructured {
 	return all
 }
 
-// Gone is as Cluster.Gone, but believes a cache that has the object.
+// Gone is as Cluster.Gone, but believes a cache that has the object. One that
+// the selector no longer matches is gone too.
 func (r *Resource) Gone(ctx context.Context, key client.ObjectKey, uid types.UID) (bool, error) {
 	if o := r.Cached(key); o != nil && o.GetUID() == uid {
 		return false, nil
@@ -73,7 +81,7 @@ func (r *Resource) Gone(ctx context.Context, key client.ObjectKey, uid types.UID
 	if apierrors.IsNotFound(err) {
 		return true, nil
 	}
-	return err == nil && (o.GetUID() != uid || o.GetDeletionTimestamp() != nil), err
+	return err == nil && (o.GetUID() != uid || o.GetDeletionTimestamp() != nil || !r.only.Matches(labels.Set(o.GetLabels()))), err
 }
 
 // Create makes an object, unless it exists.

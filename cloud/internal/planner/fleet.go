@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
@@ -33,16 +32,14 @@ func (f *fleet) watch(ctx context.Context, changed func()) error {
 		f.mu.Unlock()
 		changed()
 	}
-	node := &metav1.PartialObjectMetadata{}
-	node.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Node"))
 	return errors.Join(
 		kube.Watch(ctx, f.cluster, &api.EdgeNode{}, func(before, after *api.EdgeNode) {
 			if before == nil || after == nil || !reflect.DeepEqual(jobs.NodeOf(before, nil), jobs.NodeOf(after, nil)) {
 				invalidate()
 			}
 		}),
-		kube.Watch(ctx, f.cluster, node, func(before, after *metav1.PartialObjectMetadata) {
-			if before == nil || after == nil || !maps.Equal(before.Labels, after.Labels) {
+		kube.Watch(ctx, f.cluster, &corev1.Node{}, func(before, after *corev1.Node) {
+			if before == nil || after == nil || !maps.Equal(before.Labels, after.Labels) || !reflect.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
 				invalidate()
 			}
 		}))
@@ -60,19 +57,23 @@ func (f *fleet) cached(ctx context.Context) (map[string]jobs.Node, error) {
 
 func listNodes(ctx context.Context, from client.Reader) (map[string]jobs.Node, error) {
 	var edges api.EdgeNodeList
-	var nodes metav1.PartialObjectMetadataList
-	nodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
+	var nodes corev1.NodeList
 	if err := errors.Join(from.List(ctx, &edges, client.UnsafeDisableDeepCopy), from.List(ctx, &nodes, client.UnsafeDisableDeepCopy)); err != nil {
 		return nil, err
 	}
-	labels := make(map[string]map[string]string, len(nodes.Items))
+	byName := make(map[string]*corev1.Node, len(nodes.Items))
 	for i := range nodes.Items {
-		labels[nodes.Items[i].Name] = nodes.Items[i].Labels
+		byName[nodes.Items[i].Name] = &nodes.Items[i]
 	}
 	joined := make(map[string]jobs.Node, len(edges.Items))
 	for i := range edges.Items {
 		edge := &edges.Items[i]
-		joined[edge.Name] = jobs.NodeOf(edge, labels[edge.Name])
+		node := jobs.NodeOf(edge, nil)
+		if twin := byName[edge.Name]; twin != nil {
+			node = jobs.NodeOf(edge, twin.Labels)
+			node.Taints = twin.Spec.Taints
+		}
+		joined[edge.Name] = node
 	}
 	return joined, nil
 }

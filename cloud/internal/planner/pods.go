@@ -3,6 +3,7 @@ package planner
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,6 +45,28 @@ func (t *term) podNodes(ctx context.Context, d *api.ImageDelivery) ([]string, er
 	if err := t.Cluster.Live.List(ctx, &pods, options); err != nil {
 		return nil, fmt.Errorf("listing the Pods that podSelector names: %w", err)
 	}
+	if pods.Items, err = t.inNamespaces(ctx, pods.Items, d.Spec.PodSelector.NamespaceSelector); err != nil {
+		return nil, err
+	}
 	*last = podSighting{d.Generation, time.Now(), jobs.NodesOfPods(pods.Items)}
 	return last.nodes, nil
+}
+
+func (t *term) inNamespaces(ctx context.Context, pods []corev1.Pod, only *metav1.LabelSelector) ([]corev1.Pod, error) {
+	if only == nil {
+		return pods, nil
+	}
+	selector, err := metav1.LabelSelectorAsSelector(only)
+	if err != nil {
+		return nil, err
+	}
+	var namespaces corev1.NamespaceList
+	if err := t.Cluster.Live.List(ctx, &namespaces, &client.ListOptions{LabelSelector: selector}); err != nil {
+		return nil, fmt.Errorf("listing the namespaces that podSelector names: %w", err)
+	}
+	matches := map[string]bool{}
+	for _, namespace := range namespaces.Items {
+		matches[namespace.Name] = true
+	}
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !matches[pod.Namespace] }), nil
 }

@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // The conditions of a delivery.
 const (
@@ -13,6 +16,9 @@ const (
 
 // ClusterOwnerLabel marks a delivery whose owner has no namespace.
 const ClusterOwnerLabel = "drayage.dev/cluster-owner"
+
+// PrePullLabel, set to "true" on a workload, gives it a kept delivery.
+const PrePullLabel = "drayage.dev/prepull"
 
 // Image is an image reference, written as in a Pod.
 //
@@ -108,6 +114,31 @@ type PodSelector struct {
 	// cloudcore's namespace may set it.
 	// +optional
 	AllNamespaces bool `json:"allNamespaces,omitempty"`
+
+	// NamespaceSelector narrows the namespaces by their labels.
+	// +optional
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
+}
+
+// Placement selects the nodes on which a Pod with these fields could run.
+type Placement struct {
+	// NodeName is as in a Pod, and overrides the rest.
+	// +optional
+	NodeName string `json:"nodeName,omitempty"`
+
+	// NodeSelector is as in a Pod.
+	// +optional
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// NodeAffinity is a Pod's required node affinity.
+	// +optional
+	NodeAffinity *corev1.NodeSelector `json:"nodeAffinity,omitempty"`
+
+	// Tolerations are as in a Pod. Taints under node.kubernetes.io, such as
+	// unreachable, exclude no node: they pass.
+	// +listType=atomic
+	// +optional
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
 }
 
 // Work is what each node must do. Editing any of it runs the delivery again.
@@ -168,7 +199,7 @@ type Work struct {
 
 // ImageDeliverySpec says which images go to which nodes, and how.
 //
-// +kubebuilder:validation:XValidation:rule="[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector), has(self.podSelector)].exists_one(x, x)",message="set exactly one of nodeNames and nodeSelector, or else podSelector; nodeSelector: {} selects every node"
+// +kubebuilder:validation:XValidation:rule="[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector), has(self.podSelector), has(self.placement)].exists_one(x, x)",message="set exactly one of nodeNames and nodeSelector, or else podSelector or placement; nodeSelector: {} selects every node"
 // +kubebuilder:validation:XValidation:rule="!has(self.keep) || !self.keep || !(has(self.activeDeadlineSeconds) || (has(self.selection) && self.selection == 'Once'))",message="a kept delivery never ends and follows its selector, so it takes neither activeDeadlineSeconds nor selection: Once"
 type ImageDeliverySpec struct {
 	Work `json:",inline"`
@@ -190,6 +221,10 @@ type ImageDeliverySpec struct {
 	// not ended and is not being deleted.
 	// +optional
 	PodSelector *PodSelector `json:"podSelector,omitempty"`
+
+	// Placement selects the joined nodes on which a Pod could run.
+	// +optional
+	Placement *Placement `json:"placement,omitempty"`
 
 	// RetryFailed runs the delivery again, on the nodes that have failed and no
 	// others, each time it is raised. It may be set on a delivery that a job owns.

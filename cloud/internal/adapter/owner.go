@@ -1,0 +1,44 @@
+package adapter
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/internal/cluster"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// NewDelivery makes the delivery that owner owns.
+func NewDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, cloudNamespace string) *api.ImageDelivery {
+	key := cluster.DeliveryOf(owner, cloudNamespace)
+	d := &api.ImageDelivery{Spec: spec}
+	d.Namespace, d.Name, d.OwnerReferences = key.Namespace, key.Name, kube.OwnedBy(owner)
+	if owner.GetNamespace() == "" {
+		d.Labels = map[string]string{api.ClusterOwnerLabel: "true"}
+	}
+	return d
+}
+
+// Collector deletes a delivery that has lost its owner of this kind: the
+// cluster may have no garbage collector.
+func Collector(c *kube.Cluster, kind kube.Served, owners *kube.Resource) kube.Reconcile {
+	return func(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+		d := &api.ImageDelivery{}
+		if err := c.Cache.Get(ctx, key, d); err != nil {
+			return 0, client.IgnoreNotFound(err)
+		}
+		owner, uid, ok := kind.OwnerOf(d)
+		if !ok {
+			return 0, nil
+		}
+		gone, err := owners.Gone(ctx, owner, uid)
+		if !gone {
+			return 0, err
+		}
+		return 0, c.Delete(ctx, d)
+	}
+}

@@ -1,0 +1,124 @@
+package workload
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+const (
+	parallelismAnnotation = "apps.kruise.io/image-predownload-parallelism"
+	timeoutAnnotation     = "apps.kruise.io/image-predownload-timeout-seconds"
+)
+
+// podFields is a Pod's spec, or a SidecarSet's, which has the same names for
+// its containers and secrets.
+type podFields struct {
+	corev1.PodSpec    `json:",inline"`
+	Selector          *metav1.LabelSelector `json:"selector"`
+	Namespace         string                `json:"namespace"`
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector"`
+}
+
+func (k kind) podOf(workload *unstructured.Unstructured) (pod podFields, err error) {
+	fields, _, err := unstructured.NestedMap(workload.Object, k.path...)
+	if err == nil {
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &pod)
+	}
+	return pod, err
+}
+
+// specOf gives the kept delivery of a workload. accountSecrets are the pull
+// secrets of its service account.
+func specOf(workload *unstructured.Unstructured, pod podFields, accountSecrets []corev1.LocalObjectReference) (api.ImageDeliverySpec, error) {
+	spec := api.ImageDeliverySpec{Work: api.Work{Keep: true, Images: imagesOf(&pod.PodSpec)}}
+	if len(spec.Images) == 0 {
+		return spec, errors.New("the template has no image that may be pulled")
+	}
+	for _, ref := range slices.Concat(pod.ImagePullSecrets, accountSecrets) {
+		secret := api.PullSecret{Name: ref.Name, Namespace: pod.Namespace, Optional: true}
+		if ref.Name != "" && !slices.Contains(spec.PullSecrets, secret) {
+			spec.PullSecrets = append(spec.PullSecrets, secret)
+		}
+	}
+	if workload.GetKind() == sidecarSet {
+		spec.PodSelector = podsOf(pod)
+	} else {
+		spec.Placement = &api.Placement{NodeName: pod.NodeName, NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations}
+		if pod.Affinity != nil && pod.Affinity.NodeAffinity != nil {
+			spec.Placement.NodeAffinity = pod.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		}
+	}
+	if spec.PodSelector == nil && spec.Placement == nil {
+		return spec, errors.New("the SidecarSet has no selector, so it is injected nowhere")
+	}
+
+	parallelism, parallelismErr := tuning(workload, parallelismAnnotation, "imagePreDownloadParallelism")
+	timeout, timeoutErr := tuning(workload, timeoutAnnotation, "imagePreDownloadTimeoutSeconds")
+	if spec.Parallelism = parallelism; timeout != nil {
+		spec.AttemptTimeoutSeconds = *timeout
+	}
+	return spec, cmp.Or(parallelismErr, timeoutErr)
+}
+
+// imagesOf is sorted, so that moving a container does not rerun the delivery.
+func imagesOf(pod *corev1.PodSpec) []api.Image {
+	var images []api.Image
+	add := func(image string, policy corev1.PullPolicy) {
+		if image != "" && policy != corev1.PullNever {
+			images = append(images, api.Image(image))
+		}
+	}
+	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
+		add(container.Image, container.ImagePullPolicy)
+	}
+	for _, volume := range pod.Volumes {
+		if volume.Image != nil {
+			add(volume.Image.Reference, volume.Image.PullPolicy)
+		}
+	}
+	slices.Sort(images)
+	return slices.Compact(images)
+}
+
+func podsOf(sidecars podFields) *api.PodSelector {
+	if sidecars.Selector == nil {
+		return nil
+	}
+	pods := &api.PodSelector{LabelSelector: *sidecars.Selector, AllNamespaces: true, NamespaceSelector: sidecars.NamespaceSelector}
+	if sidecars.Namespace != "" {
+		pods.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: sidecars.Namespace}}
+	}
+	return pods
+}
+
+// tuning reads one of Kruise's pre-download settings: an annotation, or the
+// field that stands for it in a CloneSet.
+func tuning(workload *unstructured.Unstructured, annotation, field string) (*int32, error) {
+	value := workload.GetAnnotations()[annotation]
+	for _, path := range [][]string{
+		{"spec", "updateStrategy", "rollingUpdate", "inPlaceUpdateStrategy", field},
+		{"spec", "updateStrategy", "inPlaceUpdateStrategy", field},
+	} {
+		if set, found, _ := unstructured.NestedFieldNoCopy(workload.Object, path...); found && value == "" {
+			value = fmt.Sprint(set)
+		}
+	}
+	if value == "" {
+		return nil, nil
+	}
+	n, err := strconv.ParseUint(value, 10, 31)
+	if err != nil {
+		return nil, fmt.Errorf("%s is %q; give a whole number", annotation, value)
+	}
+	return new(int32(n)), nil
+}
