@@ -33,10 +33,10 @@ rules:
   - apiGroups: [operations.kubeedge.io]
     resources: [imageprepulljobs/status]
     verbs: [update]
-  # delete is for ttlSecondsAfterFinished, and create for a list's children.
+  # delete is for ttlSecondsAfterFinished, and create and update for a list's children.
   - apiGroups: [apps.kruise.io]
     resources: [imagepulljobs]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [apps.kruise.io]
     resources: [imagelistpulljobs]
     verbs: [get, list, watch, delete]

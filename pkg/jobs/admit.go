@@ -24,14 +24,14 @@ func (a *admission) decide(planned []api.ImageDeliverySlice) {
 		for j := range slice.Spec.Nodes {
 			m := &slice.Spec.Nodes[j]
 			if node, joined := a.in.Nodes[m.Name]; joined && node.UID != m.UID {
-				*m = api.Member{Name: m.Name, UID: node.UID, Admission: api.Queued}
+				*m = api.Member{Name: m.Name, UID: node.UID, Admission: api.Queued, Round: m.Round}
 			}
 			if m.Admission == api.Abandoned {
 				continue
 			}
-			if ended(reports[keyOf(&slice.Spec, m)], slice.Spec.Digests) {
-				if slice.Spec.Work.Keep && m.Admission != api.Admitted {
-					m.Admission, m.Reason = api.Admitted, "" // A repair waits for no slot.
+			if report := reports[keyOf(&slice.Spec, m)]; ended(report, slice.Spec.Digests) {
+				if slice.Spec.Work.Keep {
+					a.rest(m, stateOf(*m, report, &slice.Spec).Phase)
 				}
 				continue
 			}
@@ -46,6 +46,18 @@ func (a *admission) decide(planned []api.ImageDeliverySlice) {
 	}
 	if limit := a.in.Delivery.Spec.Parallelism; limit != nil {
 		a.fill(queue, int(*limit)-taken)
+	}
+}
+
+// rest places a kept member that has ended. A repair waits for no slot, but
+// the next try after a failure does: it may be the whole first download.
+func (a *admission) rest(m *api.Member, phase api.Phase) {
+	m.Admission, m.Reason = api.Admitted, ""
+	switch _, joined := a.in.Nodes[m.Name]; {
+	case !joined:
+		m.Admission, m.Reason = api.Abandoned, reason.NodeNotFound
+	case phase == api.PhaseFailed && a.in.Delivery.Spec.Parallelism != nil:
+		m.Admission = api.Suspended
 	}
 }
 

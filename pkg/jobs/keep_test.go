@@ -37,9 +37,15 @@ func TestKeptDeliveryNeverEndsAndIsReadyOnlyWhileAllHaveAll(t *testing.T) {
 	c.report("a", api.PhaseSucceeded)
 	c.report("b", api.PhaseFailed)
 	want("Running/ImageNotFound: Succeeded Failed/ImageNotFound", false)
-	if keeping := c.working(); !slices.Equal(keeping, []string{"a", "b"}) {
-		t.Errorf("%v may repair", keeping)
+	if keeping := c.working(); !slices.Equal(keeping, []string{"a"}) {
+		t.Errorf("%v may pull without a slot", keeping)
 	}
 	delete(c.Nodes, "b")
 	want("Running: Succeeded", true)
+
+	c.join("b")
+	want("Running: Succeeded Pending/Starting", false)
+	c.edit(func(s *api.ImageDeliverySpec) { s.NodeSelector, s.NodeNames = nil, []string{"a"} })
+	delete(c.Nodes, "a")
+	want("Running/NodeNotFound: Failed/NodeNotFound", false)
 }

@@ -92,7 +92,8 @@ func Refuse(in Input, reason, message string) Outcome {
 
 func members(in Input) []string {
 	d := in.Delivery
-	if d.Spec.Selection == api.SelectOnce && Started(d) {
+	// A retry is for the nodes that failed, not for those that match by now.
+	if Started(d) && (d.Spec.Selection == api.SelectOnce || (d.Spec.RetryFailed > 0 && !d.Spec.Keep)) {
 		var names []string
 		for _, node := range States(d, in.Slices) {
 			names = append(names, node.Name)

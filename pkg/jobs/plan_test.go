@@ -339,7 +339,7 @@ func TestNewRunGivesAbandonedNodesAnotherChance(t *testing.T) {
 }
 
 func TestRetryRerunsOnlyTheNodesThatFailed(t *testing.T) {
-	c := newCloud(3, func(s *api.ImageDeliverySpec) { s.Selection, s.ActiveDeadlineSeconds = api.SelectOnce, new(int64(60)) }).settle()
+	c := newCloud(3, func(s *api.ImageDeliverySpec) { s.ActiveDeadlineSeconds = new(int64(60)) }).settle()
 	c.report("n0000", api.PhaseSucceeded)
 	c.report("n0001", api.PhaseFailed)
 	c.after(time.Minute)

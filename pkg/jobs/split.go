@@ -62,11 +62,21 @@ func split(d *api.ImageDelivery, existing []api.ImageDeliverySlice, selected []s
 			out = append(out, api.ImageDeliverySlice{ObjectMeta: sliceMeta(d, name), Spec: spec})
 		}
 		for members := &out[i].Spec.Nodes; len(*members) < capacity && len(newcomers) > 0; newcomers = newcomers[1:] {
-			*members = append(*members, api.Member{Name: newcomers[0], Admission: api.Queued})
+			*members = append(*members, newcomer(&out[i], newcomers[0]))
 		}
 	}
 	slices.SortFunc(out, compareSlices)
 	return out
+}
+
+// newcomer gives a node that was in the slice before a round other than that
+// of the report it left there, which may no longer be true.
+func newcomer(slice *api.ImageDeliverySlice, name string) api.Member {
+	m := api.Member{Name: name, Admission: api.Queued}
+	for slices.ContainsFunc(slice.Status.Nodes, func(r api.NodeReport) bool { return r.Name == name && r.Task == keyOf(&slice.Spec, &m).task }) {
+		m.Round++
+	}
+	return m
 }
 
 // retry puts the members that have failed back in the queue.

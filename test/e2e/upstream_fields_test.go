@@ -129,6 +129,13 @@ func (w *world) listOf(node *harness.Node) {
 	w.has(node, one)
 	w.has(node, two)
 
+	tasks := strings.Count(node.Log(), "task received")
+	w.Kubectl("patch", "-n", w.id, "imagelistpulljob", name, "--type=merge", "-p", `{"spec":{"parallelism":5}}`).Run(w)
+	harness.Await(w, "both deliveries to have the new parallelism", func() error {
+		have := w.Kubectl("get", "-n", w.id, "imagedeliveries", "-o", "jsonpath={.items[?(@.spec.parallelism==5)].status.observedGeneration}").Run(w)
+		return harness.Unless(have == "2 2" && strings.Count(node.Log(), "task received") == tasks, "their generations are %q, or a task ran again", have)
+	})
+
 	apply("v1beta1", two.Ref, "ttlSecondsAfterFinished: 0")
 	harness.Await(w, "the list and its children to go", func() error {
 		left := w.Kubectl("get", "-n", w.id, "imagelistpulljobs,imagepulljobs", "-o", "name").Run(w)

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -81,7 +82,11 @@ func (r *Resource) Gone(ctx context.Context, key client.ObjectKey, uid types.UID
 	if apierrors.IsNotFound(err) {
 		return true, nil
 	}
-	return err == nil && (o.GetUID() != uid || o.GetDeletionTimestamp() != nil || !r.only.Matches(labels.Set(o.GetLabels()))), err
+	if err != nil {
+		return false, err
+	}
+	leaving := o.GetDeletionTimestamp() != nil && !slices.Contains(o.GetFinalizers(), metav1.FinalizerOrphanDependents)
+	return o.GetUID() != uid || leaving || !r.only.Matches(labels.Set(o.GetLabels())), nil
 }
 
 // Create makes an object, unless it exists.
@@ -99,13 +104,22 @@ func (r *Resource) Delete(ctx context.Context, o metav1.Object) error {
 // WriteStatus gives o the status of typed. The API server drops the fields
 // that the installed schema lacks.
 func (r *Resource) WriteStatus(ctx context.Context, o *unstructured.Unstructured, typed runtime.Object) error {
+	return r.write(ctx, o, typed, "status", "status")
+}
+
+// WriteSpec gives o the spec of typed.
+func (r *Resource) WriteSpec(ctx context.Context, o *unstructured.Unstructured, typed runtime.Object) error {
+	return r.write(ctx, o, typed, "spec")
+}
+
+func (r *Resource) write(ctx context.Context, o *unstructured.Unstructured, typed runtime.Object, part string, subresource ...string) error {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 	if err != nil {
 		return err
 	}
 	o = o.DeepCopy()
-	o.Object["status"] = fields["status"]
-	_, err = r.live.Namespace(o.GetNamespace()).UpdateStatus(ctx, o, metav1.UpdateOptions{FieldValidation: metav1.FieldValidationIgnore})
+	o.Object[part] = fields[part]
+	_, err = r.live.Namespace(o.GetNamespace()).Update(ctx, o, metav1.UpdateOptions{FieldValidation: metav1.FieldValidationIgnore}, subresource...)
 	return client.IgnoreNotFound(err)
 }
 

@@ -134,7 +134,8 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 	if err := jobs.Validate(d, t.Cluster.Namespace); err != nil {
 		return jobs.Refuse(in, reason.InvalidSpec, err.Error()), true, nil
 	}
-	starting := !jobs.Started(d) || d.Status.Phase.Ended()
+	// A retry is no start: refusing it would lose the results so far.
+	starting := !jobs.Started(d) || (d.Status.Phase.Ended() && d.Status.Desired == 0)
 	if starting {
 		missed := &t.ledger.page(d).secretMissed
 		switch unusable, err := t.checkSecrets(ctx, d); {

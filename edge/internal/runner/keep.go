@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"drayage.dev/drayage/internal/reason"
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -50,8 +51,13 @@ func (w *worker) keep(ctx context.Context) bool {
 	w.vanished = nil
 	var failed []int
 	for i, image := range record.Report.GetImages() {
-		if image.GetPhase() == messages.Phase_PHASE_FAILED {
+		switch {
+		case image.GetPhase() != messages.Phase_PHASE_FAILED:
+		case image.GetReason() != reason.TagMoved:
 			failed = append(failed, i)
+		case !w.displaced(ctx, record, i):
+			w.redo(i)
+			return true
 		}
 	}
 	switch {
@@ -65,6 +71,13 @@ func (w *worker) keep(ctx context.Context) bool {
 	}
 	w.entry.nudge.Wait(ctx, keepInterval)
 	return true
+}
+
+// displaced reports whether an image's tag names other content now. A repair
+// would roll back whoever put it there, and two kept tasks would fight for ever.
+func (w *worker) displaced(ctx context.Context, record Record, image int) bool {
+	digests, present, err := w.Runtime.Lookup(ctx, record.Task.GetImages()[image].GetReference())
+	return err != nil || (present && !slices.Contains(digests, record.Report.GetImages()[image].GetDigest()))
 }
 
 func (w *worker) pin(ctx context.Context, task *messages.Task, image int) {

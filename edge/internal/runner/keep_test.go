@@ -53,3 +53,14 @@ func TestKeptImageThatFailsIsTriedEverMoreRarelyOrWithANewLogin(t *testing.T) {
 		n.want(t, n.after(5*time.Second), "SUCCEEDED", 7)
 	})
 }
+
+func TestKeptImageYieldsItsTagToOtherContent(t *testing.T) {
+	onNode(t, func(t *testing.T, n *fakeNode) {
+		n.give(keptTask(""))
+		n.after(time.Minute)
+		n.set(func() { n.images["a"] = "newer" })
+		n.want(t, n.after(time.Hour), "FAILED/TagMoved", 1)
+		n.set(func() { delete(n.images, "a") })
+		n.want(t, n.after(time.Minute), "SUCCEEDED", 2)
+	})
+}

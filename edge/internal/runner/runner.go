@@ -223,7 +223,7 @@ func (r *Runner) refresh(e *entry, task *messages.Task, reconnected bool) {
 		e.Report = proto.CloneOf(e.Report)
 		e.Report.Revision = task.GetRevision() + 1
 	}
-	if task.GetSuspended() && e.stop != nil {
+	if task.GetSuspended() && !e.Report.Ended() && e.stop != nil {
 		e.stop()
 	}
 	if before.Report != e.Report || !proto.Equal(before.Task, e.Task) {

@@ -54,6 +54,7 @@ func (w *worker) deliver(ctx context.Context, image int) {
 			return
 		case result.err == nil:
 			w.end(image, result.succeeded)
+			w.pin(ctx, w.snapshot().Task, image)
 			return
 		case errors.Is(result.err, errOverruled):
 			w.reopen(image)
@@ -96,6 +97,9 @@ func (w *worker) confirm(ctx context.Context) bool {
 			return false
 		case present:
 			w.pin(ctx, record.Task, i)
+		case record.Task.GetKeep() && w.displaced(ctx, record, i):
+			w.end(i, because(messages.Phase_PHASE_FAILED, fault.New(reason.TagMoved,
+				"something else has put other content under this tag on the node, which is left there; recreate this job to keep the new content, or retry it to bring back the old")))
 		case slices.Contains(w.vanished, i):
 			w.end(i, because(messages.Phase_PHASE_FAILED, fault.New(reason.PullFailed,
 				"the image left the runtime twice after it was pulled; check what removes or retags images on the node, such as the kubelet on a full disk")))

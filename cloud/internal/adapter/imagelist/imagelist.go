@@ -117,7 +117,7 @@ func (c *controller) ownChildren(ctx context.Context, key client.ObjectKey) (own
 			continue
 		}
 		gone, err := c.lists.Gone(ctx, key, uid)
-		if gone {
+		if gone && job.GetLabels()[revisionLabel] == "" {
 			err = c.jobs.Delete(ctx, job)
 		} else if list := c.lists.Cached(key); list != nil && list.GetUID() == uid {
 			own = append(own, job)
@@ -130,7 +130,7 @@ func (c *controller) ownChildren(ctx context.Context, key client.ObjectKey) (own
 }
 
 // align makes the children that are missing, deletes those that are no longer
-// wanted, and fills in the status of the rest.
+// wanted, and has the rest follow.
 func (c *controller) align(ctx context.Context, list *unstructured.Unstructured, existing []*unstructured.Unstructured, wanted []kruise.ImagePullJob) error {
 	for _, job := range existing {
 		i := slices.IndexFunc(wanted, func(w kruise.ImagePullJob) bool { return w.Name == job.GetName() })
@@ -138,7 +138,7 @@ func (c *controller) align(ctx context.Context, list *unstructured.Unstructured,
 		if i < 0 {
 			err = c.jobs.Delete(ctx, job)
 		} else {
-			_, err = kube.Decode(job, &wanted[i])
+			err = c.follow(ctx, job, &wanted[i])
 		}
 		if err != nil {
 			return err
@@ -156,6 +156,21 @@ func (c *controller) align(ctx context.Context, list *unstructured.Unstructured,
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// follow gives a child the wanted spec, or else takes its status if that is current.
+func (c *controller) follow(ctx context.Context, stored *unstructured.Unstructured, wanted *kruise.ImagePullJob) error {
+	var child kruise.ImagePullJob
+	if _, err := kube.Decode(stored, &child); err != nil {
+		return err
+	}
+	if wanted.UID = child.UID; !equality.Semantic.DeepEqual(child.Spec, wanted.Spec) {
+		return c.jobs.WriteSpec(ctx, stored, wanted)
+	}
+	if seen := child.Status.ObservedGeneration; seen == 0 || seen == child.Generation {
+		wanted.Status = child.Status
 	}
 	return nil
 }

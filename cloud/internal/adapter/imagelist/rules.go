@@ -3,7 +3,6 @@ package imagelist
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,8 +18,8 @@ import (
 
 const maxImages = 255
 
-// childrenOf gives the list's ImagePullJobs. A name follows from the image and
-// the template, so an edit replaces just the children that it changes.
+// childrenOf gives the list's ImagePullJobs. A name follows from the image
+// alone, so an edit of the list acts as it would on each child.
 func childrenOf(list *kruise.ImageListPullJob) ([]kruise.ImagePullJob, error) {
 	images := list.Spec.Images
 	if len(images) == 0 || len(images) > maxImages || len(slices.Compact(slices.Sorted(slices.Values(images)))) != len(images) {
@@ -34,11 +33,7 @@ func childrenOf(list *kruise.ImageListPullJob) ([]kruise.ImagePullJob, error) {
 	children := make([]kruise.ImagePullJob, len(images))
 	for i, image := range images {
 		children[i].Spec = kruise.ImagePullJobSpec{Image: image, ImagePullJobTemplate: *template}
-		spec, err := json.Marshal(children[i].Spec)
-		if err != nil {
-			return nil, err
-		}
-		sum := sha256.Sum256(append(spec, list.UID...))
+		sum := sha256.Sum256([]byte(string(list.UID) + string(image)))
 		children[i].Namespace = list.Namespace
 		children[i].Name = fmt.Sprintf("%s-%x", strings.TrimRight(fmt.Sprintf("%.180s", list.Name), ".-"), sum[:5])
 	}
