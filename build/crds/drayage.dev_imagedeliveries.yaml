@@ -488,6 +488,12 @@ spec:
                 maxItems: 32
                 type: array
                 x-kubernetes-list-type: atomic
+              reclaim:
+                description: |-
+                  Reclaim lets a node remove an image that this kept delivery brought to it,
+                  once no delivery or container has used it for a while. It may be set on a
+                  delivery that a job or a workload owns.
+                type: boolean
               retries:
                 description: |-
                   Retries is the number of further attempts at an image after the first
@@ -546,6 +552,9 @@ spec:
                 takes neither activeDeadlineSeconds nor selection: Once'
               rule: '!has(self.keep) || !self.keep || !(has(self.activeDeadlineSeconds)
                 || (has(self.selection) && self.selection == ''Once''))'
+            - message: 'reclaim needs keep: true, or the node could not tell that
+                the images are still wanted'
+              rule: '!has(self.reclaim) || !self.reclaim || (has(self.keep) && self.keep)'
           status:
             description: |-
               ImageDeliveryStatus sums up the nodes. Each node's own state is in the

@@ -196,6 +196,12 @@ spec:
                     maxItems: 32
                     type: array
                     x-kubernetes-list-type: atomic
+                  reclaim:
+                    description: |-
+                      Reclaim lets a node remove an image that this kept delivery brought to it,
+                      once no delivery or container has used it for a while. It may be set on a
+                      delivery that a job or a workload owns.
+                    type: boolean
                   retries:
                     description: |-
                       Retries is the number of further attempts at an image after the first

@@ -630,7 +630,9 @@ type Task struct {
 	Sandbox               *Sandbox `protobuf:"bytes,14,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// The task lasts until it is left out of a set, and its reports may go from
 	// ended back to running.
-	Keep          bool `protobuf:"varint,15,opt,name=keep,proto3" json:"keep,omitempty"`
+	Keep bool `protobuf:"varint,15,opt,name=keep,proto3" json:"keep,omitempty"`
+	// Images that this task brings may be removed once nothing uses them.
+	Reclaim       bool `protobuf:"varint,16,opt,name=reclaim,proto3" json:"reclaim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -766,6 +768,13 @@ func (x *Task) GetSandbox() *Sandbox {
 func (x *Task) GetKeep() bool {
 	if x != nil {
 		return x.Keep
+	}
+	return false
+}
+
+func (x *Task) GetReclaim() bool {
+	if x != nil {
+		return x.Reclaim
 	}
 	return false
 }
@@ -1213,7 +1222,7 @@ const file_messages_proto_rawDesc = "" +
 	" \x01(\bR\astaging\x12(\n" +
 	"\x10no_staging_cause\x18\v \x01(\tR\x0enoStagingCause\"1\n" +
 	"\aTaskSet\x12&\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\x8c\x04\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\xa6\x04\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12\x1a\n" +
@@ -1231,7 +1240,8 @@ const file_messages_proto_rawDesc = "" +
 	"\x0ftimeout_seconds\x18\f \x01(\x05R\x0etimeoutSeconds\x126\n" +
 	"\x17attempt_timeout_seconds\x18\r \x01(\x05R\x15attemptTimeoutSeconds\x12-\n" +
 	"\asandbox\x18\x0e \x01(\v2\x13.drayage.v1.SandboxR\asandbox\x12\x12\n" +
-	"\x04keep\x18\x0f \x01(\bR\x04keep\"\x85\x02\n" +
+	"\x04keep\x18\x0f \x01(\bR\x04keep\x12\x18\n" +
+	"\areclaim\x18\x10 \x01(\bR\areclaim\"\x85\x02\n" +
 	"\aSandbox\x127\n" +
 	"\x06labels\x18\x01 \x03(\v2\x1f.drayage.v1.Sandbox.LabelsEntryR\x06labels\x12F\n" +
 	"\vannotations\x18\x02 \x03(\v2$.drayage.v1.Sandbox.AnnotationsEntryR\vannotations\x1a9\n" +

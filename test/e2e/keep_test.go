@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -75,4 +76,31 @@ func TestTransferThatIsKeptFollowsItsNodesAndPins(t *testing.T) {
 	w.awaitPinned(late, false)
 	w.holds(first, image)
 	w.holds(late, image)
+}
+
+func TestTransferIsReclaimedOnlyIfDrayageBroughtItAndNothingUsesIt(t *testing.T) {
+	w := newWorld(t)
+	node := w.node("a")
+	node.Restart("--reclaim-after", "300ms")
+	push := func(name string) harness.Image { return w.registry.Push(name+":1", small) }
+	unused, there, running, asked, renamed, kept := push("unused"), push("there"), push("running"), push("asked"), push("renamed"), push("kept")
+	w.must(node.Runtime.Pull(there))
+	const spec = "keep: true, reclaim: true, nodeNames: [%s], imagePullPolicy: Always, images: [%s]"
+	j := w.deliver("j", spec, node.Name, strings.Join([]string{unused.Ref, there.Ref, running.Ref, asked.Ref, renamed.Ref, kept.Ref}, ", "))
+	j.awaitReady("1 True")
+
+	stop := node.Runtime.Use(running)
+	w.send("asked", asked, node).succeeds()
+	w.must(node.Runtime.Pull(w.registry.PushImage("renamed:mine", harness.Build(w, harness.Layer(w, "renamed:1-a", small)))))
+	w.deliver("other", spec, node.Name, kept.Ref).awaitReady("1 True")
+	awaitGone := func(image harness.Image) {
+		harness.Await(w, image.Ref+" to be reclaimed", func() error { return harness.Unless(!node.Runtime.Has(image), "it is there") })
+	}
+
+	j.delete()
+	awaitGone(unused)
+	w.holds(node, there, running, asked, renamed, kept)
+	stop()
+	awaitGone(running)
+	w.holds(node, there, asked, renamed, kept)
 }

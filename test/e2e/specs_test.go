@@ -43,6 +43,7 @@ func TestBadSpecsAreRefusedAtApply(t *testing.T) {
 		"images: [a]": "exactly one of nodeNames and nodeSelector",
 		"images: [a], nodeNames: [x], failureTolerance: '5%'":               "decimal from 0 to 1",
 		"images: [a], nodeNames: [x], keep: true, activeDeadlineSeconds: 9": "never ends",
+		"images: [a], nodeNames: [x], reclaim: true":                        "needs keep",
 		"images: [a], nodeNames: [x], offlineTimeout: 2d":                   "duration of at least 1s",
 	} {
 		w.refused(w.Apply(deliveryManifest, w.name("j"), w.id, spec), want)

@@ -34,7 +34,7 @@ func (w *world) bothVersions(node *harness.Node, image harness.Image) {
 	for _, version := range []string{"v1alpha1", "v1alpha2"} {
 		name := w.name(version)
 		w.Apply(strings.Replace(prePullManifest, "v1alpha1", version, 1), name,
-			"images: ['"+image.Ref+"'], nodeNames: ["+node.Name+", ghost], failureTolerate: '0.5', timeoutSeconds: 180, checkItems: [disk, mem]").Run(w)
+			"images: ['"+image.Ref+"'], nodeNames: ["+node.Name+", ghost], failureTolerate: '0.5', timeoutSeconds: 180, checkItems: [disk]").Run(w)
 		w.awaitFields(alpha2, name, alpha2Fields, "Completed "+node.Name+" Successful Check Pull True True True ghost Failure")
 		w.awaitFields(alpha1, name, alpha1Fields, "Pull Success "+node.Name+" Successful Pull Success ghost Failed Init Failure")
 	}

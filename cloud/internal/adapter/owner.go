@@ -23,6 +23,12 @@ func NewDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, c
 	return d
 }
 
+// KeepOwnFields carries over what users set on a delivery itself, because its
+// owner has no field for it.
+func KeepOwnFields(spec *api.ImageDeliverySpec, d *api.ImageDelivery) {
+	spec.RetryFailed, spec.Reclaim = d.Spec.RetryFailed, d.Spec.Reclaim && spec.Keep
+}
+
 // Collector deletes a delivery that has lost its owner of this kind: the
 // cluster may have no garbage collector.
 func Collector(c *kube.Cluster, kind kube.Served, owners *kube.Resource) kube.Reconcile {

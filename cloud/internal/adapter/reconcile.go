@@ -66,8 +66,7 @@ func (p pair[J]) follow(ctx context.Context, specErr error) (bool, error) {
 		return true, nil // Upstream finished it, or someone has tidied its delivery away.
 	}
 	spec, err := p.kind.Spec(p.job)
-	// A retry is asked of the delivery, and the job has no word on it.
-	spec.RetryFailed = d.Spec.RetryFailed
+	KeepOwnFields(&spec, d)
 	switch err = cmp.Or(specErr, err); {
 	case err != nil:
 		return true, p.refuse(ctx, err)

@@ -144,6 +144,7 @@ func taskOf(slice *api.ImageDeliverySlice, keyring pullsecret.Keyring) *messages
 	task := &messages.Task{
 		Delivery:              slice.Namespace + "/" + slice.Spec.Delivery,
 		Keep:                  work.Keep,
+		Reclaim:               work.Keep && work.Reclaim,
 		AlwaysPull:            work.ImagePullPolicy == api.PullAlways,
 		CheckCpu:              slices.Contains(work.Checks, api.CheckCPU),
 		CheckMemory:           slices.Contains(work.Checks, api.CheckMemory),

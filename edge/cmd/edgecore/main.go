@@ -31,11 +31,11 @@ import (
 )
 
 type options struct {
-	root           string
-	maxUsedPercent int32
-	hostsDir       string
-	partialMaxAge  time.Duration
-	logging        logging.Options
+	root                        string
+	maxUsedPercent              int32
+	hostsDir                    string
+	partialMaxAge, reclaimAfter time.Duration
+	logging                     logging.Options
 }
 
 func main() {
@@ -50,6 +50,7 @@ func main() {
 	root.Flags().Int32Var(&o.maxUsedPercent, "disk-max-used-percent", precheck.DefaultMaxUsedPercent, "pull nothing that takes the runtime's disk above this")
 	root.Flags().StringVar(&o.hostsDir, "registry-hosts-dir", "", "directories of hosts.toml files, with colons between them (default: the runtime's)")
 	root.Flags().DurationVar(&o.partialMaxAge, "partial-max-age", 24*time.Hour, "running time for which a half-fetched image that no job wants is kept")
+	root.Flags().DurationVar(&o.reclaimAfter, "reclaim-after", 6*time.Hour, "how long an image that may be reclaimed must go unused first")
 	o.logging.AddFlags(root.Flags())
 	root.AddCommand(join.Command(os.Executable), join.ResetCommand())
 	os.Exit(command.Main(root))
@@ -59,8 +60,8 @@ func run(ctx context.Context, o options) (err error) {
 	if o.maxUsedPercent < 0 || o.maxUsedPercent > 100 {
 		return fmt.Errorf("--disk-max-used-percent is %d; give a number from 0 to 100", o.maxUsedPercent)
 	}
-	if o.partialMaxAge <= 0 {
-		return errors.New("--partial-max-age must be above 0, such as 24h")
+	if o.partialMaxAge <= 0 || o.reclaimAfter <= 0 {
+		return errors.New("--partial-max-age and --reclaim-after must be above 0, such as 24h")
 	}
 	log, err := o.logging.Logger(os.Stderr)
 	if err != nil {
@@ -116,6 +117,7 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 	sweeper := stager.Sweeper(tasks.Wanted, db, o.partialMaxAge)
+	reclaimer := &stage.Reclaimer{Stager: stager, InUse: tasks.InUse, After: o.reclaimAfter}
 	uplink := &link.Link{
 		Client: client, Hubs: config.Hubs, Node: config.NodeName, Tasks: tasks, Info: watcher.Info,
 		Changed: news, Pulse: pulse, Log: log.With("module", "link"),
@@ -125,6 +127,7 @@ func run(ctx context.Context, o options) (err error) {
 		module.Module{Name: "runner", Run: tasks.Run},
 		module.Module{Name: "monitor", Run: watcher.Run},
 		module.Module{Name: "sweeper", Run: sweeper.Run},
+		module.Module{Name: "reclaimer", Run: reclaimer.Run},
 		module.Module{Name: "link", Run: uplink.Run},
 	)
 	log.Info("stopped")

@@ -128,6 +128,24 @@ func Split(reference string) (repository, digest string) {
 	return reference[:max(strings.LastIndex(reference, ":"), 0)], ""
 }
 
+// ContainerImages lists the names and IDs of the images of all containers,
+// running or not.
+func (r *Runtime) ContainerImages(ctx context.Context) (names []string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	list, err := r.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{})
+	for _, container := range list.GetContainers() {
+		names = append(names, container.GetImageRef(), container.GetImageId(), container.GetImage().GetImage())
+	}
+	return names, err
+}
+
+// Remove deletes an image under all its names.
+func (r *Runtime) Remove(ctx context.Context, id string) error {
+	_, err := r.images.RemoveImage(ctx, &runtimeapi.RemoveImageRequest{Image: &runtimeapi.ImageSpec{Image: id}})
+	return err
+}
+
 // Config returns the runtime's own account of its configuration, if it gives one.
 func (r *Runtime) Config(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)

@@ -153,3 +153,5 @@ func (fakeStore) Scrub() error { return nil }
 func (*fakeNode) Pin(context.Context, string) (bool, error) { return true, nil }
 
 func (*fakeNode) UnpinOthers(context.Context, []string) error { return nil }
+
+func (*fakeNode) Retain(context.Context, string) error { return nil }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/wake"
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -78,6 +79,20 @@ func (w *worker) keep(ctx context.Context) bool {
 func (w *worker) displaced(ctx context.Context, record Record, image int) bool {
 	digests, present, err := w.Runtime.Lookup(ctx, record.Task.GetImages()[image].GetReference())
 	return err != nil || (present && !slices.Contains(digests, record.Report.GetImages()[image].GetDigest()))
+}
+
+// retain takes an image out of reach of another task's reclaim. No success is
+// reported before it has.
+func (w *worker) retain(ctx context.Context, task *messages.Task, image int) bool {
+	if task.GetReclaim() {
+		return true
+	}
+	err := w.Runtime.Retain(ctx, task.GetImages()[image].GetReference())
+	if err != nil {
+		w.log.Warn("cannot shield an image from reclaim yet", "error", err)
+		wake.Sleep(ctx, runtimePoll)
+	}
+	return err == nil
 }
 
 func (w *worker) pin(ctx context.Context, task *messages.Task, image int) {

@@ -30,6 +30,8 @@ type Runtime interface {
 	Pull(context.Context, Pull) error
 	// Pin shields an image from the kubelet's collection, and reports whether it could.
 	Pin(ctx context.Context, reference string) (bool, error)
+	// Retain takes from an image any mark that it may be reclaimed.
+	Retain(ctx context.Context, reference string) error
 	// UnpinOthers lifts the pins that Pin has set, except on these images.
 	UnpinOthers(ctx context.Context, kept []string) error
 }
@@ -77,6 +79,8 @@ type Runner struct {
 	mu      sync.Mutex
 	entries []*entry
 	unsaved backlog
+	// told means that a hub has sent its set since edgecore started.
+	told bool
 }
 
 // entry is a task in memory. Runner.mu guards it.
@@ -162,6 +166,20 @@ func (r *Runner) Reports() []*messages.Report {
 	return reports
 }
 
+// InUse lists the images of all tasks. known is false unless the node is
+// connected and has its set, since a job may be waiting for it at the hub.
+func (r *Runner) InUse() (references []string, known bool) {
+	since, _ := r.Hub.Contact()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.entries {
+		for _, image := range e.Task.GetImages() {
+			references = append(references, image.GetReference())
+		}
+	}
+	return references, r.told && !since.IsZero()
+}
+
 // Wanted lists the digests of the images that tasks have yet to finish.
 func (r *Runner) Wanted() []string {
 	r.mu.Lock()
@@ -183,6 +201,7 @@ func (r *Runner) Replace(tasks []*messages.Task, first bool) {
 	defer r.mu.Unlock()
 	defer r.wake.Notify()
 
+	r.told = true
 	r.entries = slices.DeleteFunc(r.entries, func(e *entry) bool {
 		if slices.ContainsFunc(tasks, func(t *messages.Task) bool { return sameWork(t, e.Task) }) {
 			return false

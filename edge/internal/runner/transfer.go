@@ -18,6 +18,8 @@ type Pull struct {
 	Login *messages.Credential
 	// Sandbox is nil unless the job has one.
 	Sandbox *messages.Sandbox
+	// Reclaim marks the image as removable, if this pull is what brings it.
+	Reclaim bool
 	Observer
 }
 
@@ -46,7 +48,10 @@ type transfer struct {
 func (t *transfer) run(ctx context.Context) (err error) {
 	record := t.worker.snapshot()
 	for _, login := range loginsFor(record.Task, t.image) {
-		err = t.worker.Runtime.Pull(ctx, Pull{record.Task.GetImages()[t.image].GetReference(), record.wanted(t.image), login, record.Task.GetSandbox(), t})
+		err = t.worker.Runtime.Pull(ctx, Pull{
+			Reference: record.Task.GetImages()[t.image].GetReference(), Digest: record.wanted(t.image), Login: login,
+			Sandbox: record.Task.GetSandbox(), Reclaim: record.Task.GetReclaim(), Observer: t,
+		})
 		// Some registries hide a repository from a login that may not read it.
 		if !fault.Is(err, reason.Unauthorized) && !fault.Is(err, reason.ImageNotFound) && !fault.Is(err, reason.DigestUnavailable) {
 			break

@@ -96,6 +96,9 @@ func (w *worker) confirm(ctx context.Context) bool {
 			w.reopen(i)
 			return false
 		case present:
+			if !w.retain(ctx, record.Task, i) {
+				return false
+			}
 			w.pin(ctx, record.Task, i)
 		case record.Task.GetKeep() && w.displaced(ctx, record, i):
 			w.end(i, because(messages.Phase_PHASE_FAILED, fault.New(reason.TagMoved,

@@ -2,9 +2,11 @@ package stage
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
+	containersapi "github.com/containerd/containerd/api/services/containers/v1"
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
 	imagesapi "github.com/containerd/containerd/api/services/images/v1"
 	introspectionapi "github.com/containerd/containerd/api/services/introspection/v1"
@@ -36,6 +38,7 @@ type containerd struct {
 	runtime       *cri.Runtime
 	content       content.Store
 	images        imagesapi.ImagesClient
+	containers    containersapi.ContainersClient
 	leases        leasesapi.LeasesClient
 	snapshots     snapshotsapi.SnapshotsClient
 	introspection introspectionapi.IntrospectionClient
@@ -44,7 +47,7 @@ type containerd struct {
 func newContainerd(runtime *cri.Runtime) *containerd {
 	conn := runtime.Conn()
 	return &containerd{
-		runtime, proxy.NewContentStore(contentapi.NewContentClient(conn)), imagesapi.NewImagesClient(conn),
+		runtime, proxy.NewContentStore(contentapi.NewContentClient(conn)), imagesapi.NewImagesClient(conn), containersapi.NewContainersClient(conn),
 		leasesapi.NewLeasesClient(conn), snapshotsapi.NewSnapshotsClient(conn), introspectionapi.NewIntrospectionClient(conn),
 	}
 }
@@ -174,4 +177,25 @@ func (c *containerd) tag(ctx context.Context, existing, name string) error {
 		_, err = c.images.Update(ctx, &imagesapi.UpdateImageRequest{Image: image, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"target"}}})
 	}
 	return c.blame(ctx, err)
+}
+
+// labelled lists the image records that have a label. Another runtime has none.
+func (c *containerd) labelled(ctx context.Context, label string) ([]*imagesapi.Image, error) {
+	list, err := c.images.List(inNamespace(ctx), &imagesapi.ListImagesRequest{Filters: []string{fmt.Sprintf("labels.%q", label)}})
+	if status.Code(err) == codes.Unimplemented {
+		return nil, nil
+	}
+	return list.GetImages(), err
+}
+
+// label sets labels on an image record, and removes those with an empty value.
+// It sends the record's target along, without which containerd 2.4.2 crashes.
+func (c *containerd) label(ctx context.Context, record *imagesapi.Image, labels map[string]string) error {
+	mask := &fieldmaskpb.FieldMask{}
+	for name := range labels {
+		mask.Paths = append(mask.Paths, "labels."+name)
+	}
+	image := &imagesapi.Image{Name: record.GetName(), Target: record.GetTarget(), Labels: labels}
+	_, err := c.images.Update(inNamespace(ctx), &imagesapi.UpdateImageRequest{Image: image, UpdateMask: mask})
+	return err
 }

@@ -26,6 +26,7 @@ type fetcher struct {
 	*Stager
 	repository *registry.Repository
 	claim      *claim
+	imageID    string
 }
 
 // fetchLayer waits for any other pull of the layer, then for a free download.

@@ -35,7 +35,8 @@ type layer struct {
 	unpacked bool
 }
 
-// layersOf stages the documents that lead from root to this node's layers.
+// layersOf stages the documents that lead from root to this node's layers, and
+// notes the image's ID.
 func (f *fetcher) layersOf(ctx context.Context, root ocispec.Descriptor) ([]layer, error) {
 	current := root
 	for depth := 0; images.IsIndexType(current.MediaType); depth++ {
@@ -61,6 +62,7 @@ func (f *fetcher) layersOf(ctx context.Context, root ocispec.Descriptor) ([]laye
 	if err != nil {
 		return nil, err
 	}
+	f.imageID = manifest.Config.Digest.String()
 	return stack(manifest.Layers, config.RootFS.DiffIDs)
 }
 

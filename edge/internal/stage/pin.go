@@ -2,14 +2,12 @@ package stage
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	imagesapi "github.com/containerd/containerd/api/services/images/v1"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"drayage.dev/drayage/internal/wake"
 )
@@ -35,7 +33,7 @@ func (s *Stager) Pin(ctx context.Context, reference string) (bool, error) {
 		return false, nil
 	}
 	if err == nil {
-		err = s.store.setPin(ctx, found.GetImage(), map[string]string{pinLabel: "pinned", ownPinLabel: "true"})
+		err = s.store.label(ctx, found.GetImage(), map[string]string{pinLabel: "pinned", ownPinLabel: "true"})
 	}
 	for deadline := time.Now().Add(pinTimeout); err == nil && !image.GetPinned() && time.Now().Before(deadline) && wake.Sleep(ctx, pinPoll); {
 		image, err = s.Image(ctx, reference)
@@ -45,34 +43,26 @@ func (s *Stager) Pin(ctx context.Context, reference string) (bool, error) {
 
 // UnpinOthers implements runner.Runtime.
 func (s *Stager) UnpinOthers(ctx context.Context, kept []string) error {
-	pinned, err := s.store.images.List(inNamespace(ctx), &imagesapi.ListImagesRequest{Filters: []string{fmt.Sprintf("labels.%q", ownPinLabel)}})
-	if status.Code(err) == codes.Unimplemented {
-		return nil
-	}
-	if len(pinned.GetImages()) == 0 {
+	pinned, err := s.store.labelled(ctx, ownPinLabel)
+	if len(pinned) == 0 {
 		return err
 	}
-	var ids []string
-	for _, reference := range kept {
-		image, err := s.Image(ctx, reference)
-		if err != nil {
-			return err
-		}
-		ids = append(ids, image.GetId())
-	}
-	for _, record := range pinned.GetImages() {
+	ids, err := s.idsOf(ctx, kept)
+	for _, record := range pinned {
 		if err == nil && !slices.Contains(ids, record.GetName()) {
-			err = s.store.setPin(ctx, record, nil)
+			err = s.store.label(ctx, record, map[string]string{pinLabel: "", ownPinLabel: ""})
 		}
 	}
 	return err
 }
 
-// setPin sends the record's target along, without which containerd 2.4.2 crashes.
-func (c *containerd) setPin(ctx context.Context, record *imagesapi.Image, labels map[string]string) error {
-	_, err := c.images.Update(inNamespace(ctx), &imagesapi.UpdateImageRequest{
-		Image:      &imagesapi.Image{Name: record.GetName(), Target: record.GetTarget(), Labels: labels},
-		UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"labels." + pinLabel, "labels." + ownPinLabel}},
-	})
-	return err
+func (s *Stager) idsOf(ctx context.Context, references []string) (ids []string, _ error) {
+	for _, reference := range references {
+		image, err := s.Image(ctx, reference)
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, image.GetId())
+	}
+	return ids, nil
 }

@@ -127,6 +127,10 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 	if err := group.Wait(); err != nil {
 		return err
 	}
+	before, err := s.Image(ctx, f.imageID)
+	if err != nil {
+		return err
+	}
 	switch err := s.pullByDigest(ctx, pull); {
 	case isMissing(err):
 		// The runtime says "not found" when its request for the manifest was cut, too.
@@ -136,6 +140,9 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 		return fault.Pull(reason.RegistryUnreachable, "the runtime could not get the manifest that edgecore has")
 	case err != nil:
 		return err
+	}
+	if pull.Reclaim && before == nil {
+		s.markReclaimable(ctx, f.imageID, pull.Reference)
 	}
 	claim.close()
 	// The sweeper sees to a lease that stays.

@@ -9,11 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	containersapi "github.com/containerd/containerd/api/services/containers/v1"
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
 	leasesapi "github.com/containerd/containerd/api/services/leases/v1"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/protobuf/types/known/anypb"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -174,6 +176,24 @@ func (r *Runtime) DropLeases() {
 		}
 		return err
 	}))
+}
+
+// Use records a container of the image, which never starts. The returned
+// function deletes it.
+func (r *Runtime) Use(image Image) (done func()) {
+	r.t.Helper()
+	Must(r.t, r.dial(func(conn *grpc.ClientConn) error {
+		_, err := containersapi.NewContainersClient(conn).Create(r.namespaced(), &containersapi.CreateContainerRequest{Container: &containersapi.Container{
+			ID: "user", Image: image.Ref, Runtime: &containersapi.Container_Runtime{Name: "none"}, Spec: &anypb.Any{TypeUrl: "none"},
+		}})
+		return err
+	}))
+	return func() {
+		Must(r.t, r.dial(func(conn *grpc.ClientConn) error {
+			_, err := containersapi.NewContainersClient(conn).Delete(r.namespaced(), &containersapi.DeleteContainerRequest{ID: "user"})
+			return err
+		}))
+	}
 }
 
 func (r *Runtime) namespaced() context.Context {

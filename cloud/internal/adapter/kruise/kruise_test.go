@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
@@ -15,6 +18,12 @@ func TestSpec(t *testing.T) {
 		`{"image":"a","pullSecrets":["s"],"selector":{"names":["x"]},"parallelism":"4","pullPolicy":{"backoffLimit":0,"timeoutSeconds":5}}`: `{"images":["a"],"pullSecrets":[{"name":"s","optional":true}],"retries":0,"attemptTimeoutSeconds":5,"nodeNames":["x"],"parallelism":4}`,
 		`{"image":"a","completionPolicy":{"type":"Never"}}`:                             `"keep":true`,
 		`{"image":"a","completionPolicy":{"type":"Never","ttlSecondsAfterFinished":1}}`: "takes neither",
+		`{"image":"a","selector":{}}`:                                                   `"nodeSelector":{}`,
+		`{"image":"a","selector":{"matchLabels":{"a":"b"}}}`:                            `"nodeSelector":{"matchLabels":{"a":"b"}}`,
+		`{"image":"a","parallelism":-1}`:                                                "0 or more",
+		`{"image":"a","imagePullPolicy":"Always"}`:                                      `"imagePullPolicy":"Always"`,
+		`{"image":"a","completionPolicy":{"activeDeadlineSeconds":600}}`:                `"activeDeadlineSeconds":600`,
+		`{"image":"a","completionPolicy":{"type":"Never","activeDeadlineSeconds":600}}`: "takes neither",
 		`{"image":"a","parallelism":0}`:                                                 `"parallelism":0`,
 		`{"image":"a","parallelism":"10%"}`:                                             "percentages",
 		`{"image":"a","selector":{"names":["x"],"matchLabels":{"a":"b"}}}`:              "not both",
@@ -49,5 +58,17 @@ func TestMessageIsUpstreams(t *testing.T) {
 		if have := message(status); have != want {
 			t.Errorf("have %q, want %q", have, want)
 		}
+	}
+}
+
+func TestTTLCountsFromCompletion(t *testing.T) {
+	job, end := Kind{}.New(), metav1.Unix(100, 0)
+	job.Status.CompletionTime = &end
+	kept := Kind{}.Expiry(job)
+	job.Spec.CompletionPolicy.TTLSecondsAfterFinished = new(int32(5))
+	due := Kind{}.Expiry(job)
+	job.Status.CompletionTime = nil
+	if running := (Kind{}).Expiry(job); !kept.IsZero() || !due.Equal(time.Unix(105, 0)) || !running.IsZero() {
+		t.Errorf("with no TTL %v, with one %v, and while it runs %v", kept, due, running)
 	}
 }

@@ -105,7 +105,7 @@ func (f *follower) reconcile(ctx context.Context, key client.ObjectKey) (time.Du
 	}
 
 	spec, err := specOf(workload, pod, account.ImagePullSecrets)
-	switch spec.RetryFailed = d.Spec.RetryFailed; {
+	switch adapter.KeepOwnFields(&spec, d); {
 	case err != nil:
 		return 0, f.refuse(ctx, workload, d, err)
 	case d.UID == "":

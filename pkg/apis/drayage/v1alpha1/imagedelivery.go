@@ -192,6 +192,12 @@ type Work struct {
 	// +optional
 	Keep bool `json:"keep,omitempty"`
 
+	// Reclaim lets a node remove an image that this kept delivery brought to it,
+	// once no delivery or container has used it for a while. It may be set on a
+	// delivery that a job or a workload owns.
+	// +optional
+	Reclaim bool `json:"reclaim,omitempty"`
+
 	// SandboxConfig is passed to the runtime with each pull.
 	// +optional
 	SandboxConfig *SandboxConfig `json:"sandboxConfig,omitempty"`
@@ -201,6 +207,7 @@ type Work struct {
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector), has(self.podSelector), has(self.placement)].exists_one(x, x)",message="set exactly one of nodeNames and nodeSelector, or else podSelector or placement; nodeSelector: {} selects every node"
 // +kubebuilder:validation:XValidation:rule="!has(self.keep) || !self.keep || !(has(self.activeDeadlineSeconds) || (has(self.selection) && self.selection == 'Once'))",message="a kept delivery never ends and follows its selector, so it takes neither activeDeadlineSeconds nor selection: Once"
+// +kubebuilder:validation:XValidation:rule="!has(self.reclaim) || !self.reclaim || (has(self.keep) && self.keep)",message="reclaim needs keep: true, or the node could not tell that the images are still wanted"
 type ImageDeliverySpec struct {
 	Work `json:",inline"`
 
