@@ -31,6 +31,9 @@ func TestKeptDeliveryNeverEndsAndIsReadyOnlyWhileAllHaveAll(t *testing.T) {
 	want("Running: Running", false)
 
 	c.join("b")
+	if b := Assignments(&c.settle().Slices[0])[Assignee{"b", "uid-b"}]; b.Task == "" || !b.Suspended {
+		t.Errorf("a queued node is assigned %+v", b)
+	}
 	c.setAway("a", "NodeOffline")
 	c.after(48 * time.Hour)
 	want("Running: Running/NodeOffline Pending/Starting", false)

@@ -50,10 +50,11 @@ func Assignments(slice *api.ImageDeliverySlice) map[Assignee]Assignment {
 	for i := range slice.Spec.Nodes {
 		m := &slice.Spec.Nodes[i]
 		report := reports[keyOf(&slice.Spec, m)]
-		if !holdsTask(m) || (!slice.Spec.Work.Keep && ended(report, slice.Spec.Digests)) {
+		// A queued node hears of a kept task, so that it lets go of none of its images meanwhile.
+		if told := holdsTask(m) || (slice.Spec.Work.Keep && m.Admission == api.Queued); !told || (!slice.Spec.Work.Keep && ended(report, slice.Spec.Digests)) {
 			continue
 		}
-		assignment := Assignment{Task: keyOf(&slice.Spec, m).task, Suspended: m.Admission == api.Suspended}
+		assignment := Assignment{Task: keyOf(&slice.Spec, m).task, Suspended: m.Admission != api.Admitted}
 		if report != nil {
 			assignment.Revision = report.Revision
 		}

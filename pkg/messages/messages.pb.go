@@ -1032,10 +1032,12 @@ type ImageReport struct {
 	Message string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	Digest  string                 `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The registry gave the digest, so it may become the fleet's.
-	Resolved      bool  `protobuf:"varint,5,opt,name=resolved,proto3" json:"resolved,omitempty"`
-	BytesDone     int64 `protobuf:"varint,6,opt,name=bytes_done,json=bytesDone,proto3" json:"bytes_done,omitempty"`
-	BytesTotal    int64 `protobuf:"varint,7,opt,name=bytes_total,json=bytesTotal,proto3" json:"bytes_total,omitempty"`
-	Pinned        bool  `protobuf:"varint,8,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	Resolved   bool  `protobuf:"varint,5,opt,name=resolved,proto3" json:"resolved,omitempty"`
+	BytesDone  int64 `protobuf:"varint,6,opt,name=bytes_done,json=bytesDone,proto3" json:"bytes_done,omitempty"`
+	BytesTotal int64 `protobuf:"varint,7,opt,name=bytes_total,json=bytesTotal,proto3" json:"bytes_total,omitempty"`
+	Pinned     bool  `protobuf:"varint,8,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	// The node has had this kept image, and fetches it again even when suspended.
+	Repair        bool `protobuf:"varint,9,opt,name=repair,proto3" json:"repair,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1122,6 +1124,13 @@ func (x *ImageReport) GetBytesTotal() int64 {
 func (x *ImageReport) GetPinned() bool {
 	if x != nil {
 		return x.Pinned
+	}
+	return false
+}
+
+func (x *ImageReport) GetRepair() bool {
+	if x != nil {
+		return x.Repair
 	}
 	return false
 }
@@ -1264,7 +1273,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x06Report\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
-	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xf4\x01\n" +
+	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\x8c\x02\n" +
 	"\vImageReport\x12'\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x11.drayage.v1.PhaseR\x05phase\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -1275,7 +1284,8 @@ const file_messages_proto_rawDesc = "" +
 	"bytes_done\x18\x06 \x01(\x03R\tbytesDone\x12\x1f\n" +
 	"\vbytes_total\x18\a \x01(\x03R\n" +
 	"bytesTotal\x12\x16\n" +
-	"\x06pinned\x18\b \x01(\bR\x06pinned\":\n" +
+	"\x06pinned\x18\b \x01(\bR\x06pinned\x12\x16\n" +
+	"\x06repair\x18\t \x01(\bR\x06repair\":\n" +
 	"\x03Ack\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision*T\n" +

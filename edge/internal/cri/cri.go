@@ -128,14 +128,21 @@ func Split(reference string) (repository, digest string) {
 	return reference[:max(strings.LastIndex(reference, ":"), 0)], ""
 }
 
-// ContainerImages lists the names and IDs of the images of all containers,
-// running or not.
+// ContainerImages lists the names and IDs of the images that all containers,
+// running or not, start from or mount.
 func (r *Runtime) ContainerImages(ctx context.Context) (names []string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	list, err := r.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{})
 	for _, container := range list.GetContainers() {
 		names = append(names, container.GetImageRef(), container.GetImageId(), container.GetImage().GetImage())
+		detail, err := r.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.GetId()})
+		if err != nil {
+			return nil, err
+		}
+		for _, mount := range detail.GetStatus().GetMounts() {
+			names = append(names, mount.GetImage().GetImage())
+		}
 	}
 	return names, err
 }

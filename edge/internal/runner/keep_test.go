@@ -64,3 +64,25 @@ func TestKeptImageYieldsItsTagToOtherContent(t *testing.T) {
 		n.want(t, n.after(time.Minute), "SUCCEEDED", 2)
 	})
 }
+
+func TestSuspendedKeptTaskRepairsAndStartsNothingNew(t *testing.T) {
+	onNode(t, func(t *testing.T, n *fakeNode) {
+		n.images["a"], n.pullErr = "one", failWith(reason.ImageNotFound)
+		task := &messages.Task{Keep: true, Images: []*messages.TaskImage{{Reference: "a"}, {Reference: "b"}}}
+		n.give(task)
+		n.want(t, n.after(time.Second), "SUCCEEDED FAILED/ImageNotFound", 1)
+		task.Suspended = true
+		n.give(task)
+		n.after(time.Hour)
+		n.set(func() { n.pullErr, n.images = nil, map[string]string{} })
+		n.want(t, n.after(time.Minute), "SUCCEEDED PENDING", 2)
+
+		// The wait after the next failure has doubled, though the worker is a new one.
+		n.set(func() { n.pullErr = failWith(reason.ImageNotFound) })
+		n.give(task)
+		task.Suspended = false
+		n.give(task)
+		n.want(t, n.after(119*time.Second), "SUCCEEDED FAILED/ImageNotFound", 3)
+		n.want(t, n.after(2*time.Second), "SUCCEEDED FAILED/ImageNotFound", 4)
+	})
+}

@@ -20,6 +20,9 @@ type Record struct {
 // done reports whether the node has no more to do for the task.
 func (r Record) done() bool { return r.Report.Ended() && !r.Task.GetKeep() }
 
+// idle reports whether the task can only wait for a slot.
+func (r Record) idle() bool { return r.Task.GetSuspended() && !r.Task.GetKeep() && !r.Report.Ended() }
+
 // wanted is the digest that an image must end with, if one is known yet: the
 // fleet's, or else the one that this node has resolved.
 func (r Record) wanted(image int) string {

@@ -89,6 +89,8 @@ type entry struct {
 	// confirmed means that the task has ended and the runtime has vouched for
 	// its report. Only then is an ended report sent.
 	confirmed bool
+	// failing paces a kept task's tries at failed images. It belongs to the worker, and outlasts it.
+	failing failing
 	// nudge has a kept task's worker look again now.
 	nudge wake.Signal
 	// stop ends the worker; nil if there is none.
@@ -121,7 +123,7 @@ func (r *Runner) supervise(ctx context.Context, workers *sync.WaitGroup) time.Du
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.entries {
-		if e.stop != nil || (e.confirmed && !e.Task.GetKeep()) || (e.Task.GetSuspended() && !e.Report.Ended()) {
+		if e.stop != nil || (e.confirmed && !e.Task.GetKeep()) || e.idle() {
 			continue
 		}
 		ctx, stop := context.WithCancel(ctx)

@@ -23,24 +23,22 @@ type worker struct {
 	log   *slog.Logger
 	// vanished holds the images that were gone once already when confirmed.
 	vanished []int
-	// failing paces a kept task's attempts at images that have failed.
-	failing failing
 }
 
 func (w *worker) run(ctx context.Context) {
 	defer w.store()
 	for ctx.Err() == nil {
 		record := w.snapshot()
-		next := slices.IndexFunc(record.Report.GetImages(), func(image *messages.ImageReport) bool { return !image.GetPhase().Ended() })
+		next := slices.IndexFunc(record.Report.GetImages(), func(image *messages.ImageReport) bool {
+			return !image.GetPhase().Ended() && (!record.Task.GetSuspended() || image.GetRepair())
+		})
 		switch {
-		case next < 0:
-			if w.confirm(ctx) && !w.keep(ctx) {
-				return
-			}
-		case record.Task.GetSuspended():
-			return
-		default:
+		case next >= 0:
 			w.deliver(ctx, next)
+		case record.idle():
+			return
+		case w.confirm(ctx) && !w.keep(ctx):
+			return
 		}
 	}
 }
@@ -52,6 +50,8 @@ func (w *worker) deliver(ctx context.Context, image int) {
 		switch {
 		case ctx.Err() != nil:
 			return
+		case result.err == nil && !w.retain(ctx, w.snapshot().Task, image):
+			continue
 		case result.err == nil:
 			w.end(image, result.succeeded)
 			w.pin(ctx, w.snapshot().Task, image)
@@ -96,9 +96,6 @@ func (w *worker) confirm(ctx context.Context) bool {
 			w.reopen(i)
 			return false
 		case present:
-			if !w.retain(ctx, record.Task, i) {
-				return false
-			}
 			w.pin(ctx, record.Task, i)
 		case record.Task.GetKeep() && w.displaced(ctx, record, i):
 			w.end(i, because(messages.Phase_PHASE_FAILED, fault.New(reason.TagMoved,
@@ -130,6 +127,9 @@ func (w *worker) redo(image int) {
 	w.change(func(r *Record) {
 		if r.Task.GetKeep() {
 			r.Effort = Effort{} // Each repair has the limits to itself.
+			r.editImage(image, func(report *messages.ImageReport) {
+				report.Repair = report.GetPhase() == messages.Phase_PHASE_SUCCEEDED
+			})
 		}
 		r.editImage(image, because(messages.Phase_PHASE_PENDING, &fault.Error{}))
 	})
