@@ -17,7 +17,7 @@ const (
 // ClusterOwnerLabel marks a delivery whose owner has no namespace.
 const ClusterOwnerLabel = "drayage.dev/cluster-owner"
 
-// PrePullLabel, set to "true" on a workload, gives it a kept delivery.
+// PrePullLabel gives a workload a kept delivery when it is set to "true".
 const PrePullLabel = "drayage.dev/prepull"
 
 // Image is an image reference, written as in a Pod.
