@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -126,10 +127,10 @@ func (r *Resource) write(ctx context.Context, o *unstructured.Unstructured, type
 // Decode fills into from o. If only the spec is at fault it fills all else, so
 // that the status can say so.
 func Decode(o *unstructured.Unstructured, into runtime.Object) (specErr, err error) {
-	rest := o.DeepCopy()
-	delete(rest.Object, "spec")
 	if specErr = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, into); specErr == nil {
 		return nil, nil
 	}
-	return specErr, runtime.DefaultUnstructuredConverter.FromUnstructured(rest.Object, into)
+	rest := maps.Clone(o.Object)
+	delete(rest, "spec")
+	return specErr, runtime.DefaultUnstructuredConverter.FromUnstructured(rest, into)
 }
