@@ -36,7 +36,7 @@ test-compat: root build cluster-tools ## Run the transfer tests on Debian 12's c
 	$(TOOLS_ENV) DRAYAGE_CONTAINERD=containerd-1.6 go test -tags=compat -race -count=1 -parallel=6 -timeout=15m -run='$(or $(value RUN),^TestTransfer)' ./test/e2e
 
 bench: root build cluster-tools ## Measure Drayage beside a bare CRI pull (RUN=regexp picks cases)
-	@go build -o bin/bench ./test/bench
+	@go build -o bin/ ./test/bench ./edge/internal/fleetsim
 	@$(TOOLS_ENV) bin/bench -run='$(value RUN)'
 
 lint: ## Run golangci-lint and go vet

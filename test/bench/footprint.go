@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"time"
@@ -28,7 +27,7 @@ func (b *bench) size() []row {
 func (b *bench) memory() []row {
 	b.route(b.registry.Address)
 	image := b.registry.Push("memory:1", 1024*harness.MiB)
-	peak := b.peakMemory(func() { b.deliver(image) })
+	peak := peakMemory(b.t, b.node.PID(), func() { b.deliver(image) })
 	b.forget(image)
 	return []row{{"RssAnon pulling a 1 GiB layer, peak", "", "", peak, 25, "%.1f MB"}}
 }
@@ -38,7 +37,7 @@ func (b *bench) idle() []row {
 	link := b.node.HubLink
 	wake.Sleep(b.t.Context(), settleTime)
 	before := link.Up() + link.Down()
-	peak := b.peakMemory(func() { wake.Sleep(b.t.Context(), idleWindow) })
+	peak := peakMemory(b.t, b.node.PID(), func() { wake.Sleep(b.t.Context(), idleWindow) })
 	perMinute := float64(link.Up()+link.Down()-before) / idleWindow.Minutes()
 	b.node.AwaitConnected(true)
 	return []row{
@@ -47,27 +46,36 @@ func (b *bench) idle() []row {
 	}
 }
 
-// peakMemory gives edgecore's highest RssAnon, in MB, while during runs.
-func (b *bench) peakMemory(during func()) float64 {
-	process, err := procfs.NewProc(b.node.PID())
-	harness.Must(b.t, err)
-	ctx, stop := context.WithCancel(b.t.Context())
-	defer stop()
-	result := make(chan uint64, 1)
+// peakMemory gives a process's highest RssAnon, in MB, while during runs.
+func peakMemory(t harness.T, pid int, during func()) (peak float64) {
+	result := make(chan float64)
+	ended := make(chan struct{})
 	go func() {
-		var peak uint64
-		for wake.Sleep(ctx, samplePeriod) {
-			if status, err := process.NewStatus(); err == nil {
-				peak = max(peak, status.RssAnon)
+		var highest float64
+		for ticks := time.Tick(samplePeriod); ; {
+			select {
+			case <-ticks:
+				highest = max(highest, rssAnon(pid))
+			case <-ended:
+				result <- highest
+				return
 			}
 		}
-		result <- peak
 	}()
 	during()
-	stop()
-	peak := <-result
-	if peak == 0 {
-		b.t.Fatalf("edgecore's memory could not be read")
+	close(ended)
+	if peak = <-result; peak == 0 {
+		t.Fatalf("the memory of process %d could not be read", pid)
 	}
-	return float64(peak) / megabyte
+	return peak
+}
+
+// rssAnon is in MB, and 0 if it cannot be read.
+func rssAnon(pid int) float64 {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0
+	}
+	status, _ := process.NewStatus()
+	return float64(status.RssAnon) / megabyte
 }

@@ -1,5 +1,5 @@
 // Command bench measures Drayage beside a bare CRI pull, on one containerd and
-// one registry in one run. make bench starts it, and docs/performance.md gives
+// one registry in one run, and then on a simulated fleet. make bench starts it, and docs/performance.md gives
 // the method.
 package main
 
@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"sync"
 	"syscall"
 	"text/tabwriter"
 
@@ -25,7 +26,7 @@ type row struct {
 }
 
 func main() {
-	pattern := flag.String("run", "", "run only the cases that match: size, idle, resets, restarts, present, loopback, 100mbit, memory")
+	pattern := flag.String("run", "", "run only the cases that match: size, idle, resets, restarts, present, loopback, 100mbit, memory, fleet")
 	flag.Parse()
 	if err := run(*pattern); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -42,20 +43,26 @@ func run(pattern string) error {
 	defer stop()
 	var rows []row
 	err = harness.Run(ctx, func(t harness.T) {
-		b := newBench(t)
+		b := sync.OnceValue(func() *bench { return newBench(t) })
 		for _, c := range []struct {
 			name    string
-			measure func() []row
+			measure func(*bench) []row
 		}{
-			{"size", b.size}, {"present", b.present}, {"loopback", b.loopback}, {"100mbit", b.hundredMbit},
-			{"resets", b.resets}, {"restarts", b.restarts}, {"memory", b.memory}, {"idle", b.idle},
+			{"size", (*bench).size}, {"present", (*bench).present}, {"loopback", (*bench).loopback}, {"100mbit", (*bench).hundredMbit},
+			{"resets", (*bench).resets}, {"restarts", (*bench).restarts}, {"memory", (*bench).memory}, {"idle", (*bench).idle},
 		} {
 			if wanted.MatchString(c.name) {
 				t.Logf("measuring %s", c.name)
-				rows = append(rows, c.measure()...)
+				rows = append(rows, c.measure(b())...)
 			}
 		}
 	})
+	if err == nil && wanted.MatchString("fleet") {
+		err = harness.Run(ctx, func(t harness.T) {
+			t.Logf("measuring fleet")
+			rows = append(rows, scale(t)...)
+		})
+	}
 	if err != nil {
 		return err
 	}

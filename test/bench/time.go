@@ -13,11 +13,11 @@ func (b *bench) present() []row {
 	image := b.registry.Push("present:1", harness.MiB)
 	b.bare(image)
 	defer b.forget(image)
-	var times []time.Duration
+	var times samples
 	for range 21 {
 		times = append(times, b.deliver(image))
 	}
-	return []row{{"image already present", "", spread(times), median(times).Seconds() * 1000, 150, "%.0f ms"}}
+	return []row{{"image already present", "", times.String(), times.median().Seconds() * 1000, 150, "%.0f ms"}}
 }
 
 func (b *bench) loopback() []row {
@@ -34,20 +34,22 @@ func (b *bench) hundredMbit() []row {
 func (b *bench) race(name string, rounds int, target float64) []row {
 	image := b.registry.Push("race:1", 20*harness.MiB, 20*harness.MiB, 20*harness.MiB)
 	b.forget(image)
-	var bare, ours []time.Duration
+	var bare, ours samples
 	for range rounds {
 		bare = append(bare, b.bare(image))
 		b.forget(image)
 		ours = append(ours, b.deliver(image))
 		b.forget(image)
 	}
-	return []row{{name, spread(bare), spread(ours), float64(median(ours)) / float64(median(bare)), target, "%.2f× the time"}}
+	return []row{{name, bare.String(), ours.String(), ours.over(bare), target, "%.2f× the time"}}
 }
 
-func median(times []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(times))[len(times)/2]
-}
+type samples []time.Duration
 
-func spread(times []time.Duration) string {
-	return fmt.Sprintf("%d ms (%d–%d)", median(times).Milliseconds(), slices.Min(times).Milliseconds(), slices.Max(times).Milliseconds())
+func (s samples) median() time.Duration { return slices.Sorted(slices.Values(s))[len(s)/2] }
+
+func (s samples) over(base samples) float64 { return float64(s.median()) / float64(base.median()) }
+
+func (s samples) String() string {
+	return fmt.Sprintf("%d ms (%d–%d)", s.median().Milliseconds(), slices.Min(s).Milliseconds(), slices.Max(s).Milliseconds())
 }

@@ -39,6 +39,7 @@ type options struct {
 	listen, metricsListen, advertise string
 	offlineTimeout, slotGrace        time.Duration
 	kubeedge, kruise, workloads      bool
+	profiling                        bool
 	logging                          logging.Options
 }
 
@@ -61,6 +62,7 @@ func main() {
 	flags.BoolVar(&o.kubeedge, "kubeedge-adapter", true, "run KubeEdge's jobs; =false leaves them to KubeEdge")
 	flags.BoolVar(&o.kruise, "kruise-adapter", true, "run OpenKruise's jobs; =false leaves them to OpenKruise")
 	flags.BoolVar(&o.workloads, "workload-adapter", true, "keep the images of labelled workloads; =false watches none")
+	flags.BoolVar(&o.profiling, "profiling", false, "serve Go's profiles under /debug/pprof/ on --metrics-listen")
 	o.logging.AddFlags(flags)
 	os.Exit(command.Main(root))
 }
@@ -107,7 +109,7 @@ func run(ctx context.Context, o options) error {
 	h := hub.New(hub.Config{Cluster: k, Listener: hubListener, Addresses: addresses, Replica: replica, Log: logOf("hub")})
 	plans := planner.Planner{Cluster: k, OfflineTimeout: o.offlineTimeout, SlotGrace: o.slotGrace, Log: logOf("planner")}
 	sweeper := presence.Sweeper{Cluster: k, Log: logOf("presence")}
-	probes := health.Server{Listener: healthListener, Ready: h.Ready}
+	probes := health.Server{Listener: healthListener, Ready: h.Ready, Profiling: o.profiling}
 
 	modules := []module.Module{
 		{Name: "cluster", Run: k.Run},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,6 +18,8 @@ import (
 type Server struct {
 	Listener net.Listener
 	Ready    func() bool
+	// Profiling serves /debug/pprof/ too.
+	Profiling bool
 }
 
 // Run serves until ctx is done.
@@ -34,6 +37,10 @@ func (s *Server) Run(ctx context.Context) error {
 		}
 		ok(w, r)
 	})
+	if s.Profiling {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	}
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	return server.Serve(s.Listener)

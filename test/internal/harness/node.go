@@ -3,7 +3,6 @@ package harness
 import (
 	"path/filepath"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -75,8 +74,8 @@ func (n *Node) Object() *api.EdgeNode {
 func (n *Node) AwaitConnected(want bool) {
 	n.t.Helper()
 	Await(n.t, n.Name+"'s Connected condition", func() error {
-		conditions := n.Object().Status.Conditions
-		return Unless(meta.IsStatusConditionTrue(conditions, api.ConditionConnected) == want, "want %t, have %v", want, conditions)
+		node := n.Object()
+		return Unless(IsConnected(node) == want, "want %t, have %v", want, node.Status.Conditions)
 	})
 }
 

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"log/slog"
+	"os"
+	"slices"
+	"testing"
+
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/store"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// A released edgecore left root-v1, with one kept image and one half fetched.
+// Its key and login belong to no cluster or registry.
+func TestReleasedRootOpensWhole(t *testing.T) {
+	dir := nodedir.Dir(t.TempDir())
+	if err := os.CopyFS(string(dir), os.DirFS("testdata/root-v1")); err != nil {
+		t.Fatal(err)
+	}
+	config, configErr := dir.Config()
+	key, keyErr := dir.Key()
+	db, dbErr := store.Open(t.Context(), dir.Database(), slog.New(slog.DiscardHandler))
+	if err := errors.Join(configErr, keyErr, dbErr); err != nil {
+		t.Fatal(err)
+	}
+	records, loadErr := db.Load()
+	public, publicErr := x509.MarshalPKIXPublicKey(key.Public())
+	if err := errors.Join(loadErr, publicErr, db.Close()); err != nil || len(records) != 2 {
+		t.Fatalf("have %v: %v", records, err)
+	}
+
+	if config.NodeName != "shop-1" || !slices.Equal(config.Hubs, []string{"hub.example.com:10100"}) || !config.MadeDir ||
+		config.CAHash != "56edac3ee9e39843d1b5a47aa7cc36f1d1f068168a6ca14a41074e244f9e7239" || config.RuntimeEndpoint != "unix:///run/containerd/containerd.sock" {
+		t.Errorf("the configuration is %+v", config)
+	}
+	if pinned := base64.StdEncoding.EncodeToString(public); pinned != "MCowBQYDK2VwAyEA0TNFx1rDveT2+EZnfUIEYBkxTN3Wl8w3fcQVuuP6Zk0=" {
+		t.Errorf("the key is %s, which is not the one that the EdgeNode pins", pinned)
+	}
+	kept, half := records[0], records[1]
+	if !kept.Task.GetKeep() || kept.Task.GetCredentials()[0].GetPassword() != "made-up" || kept.Report.GetRevision() != 6 ||
+		kept.Report.GetImages()[0].GetPhase() != messages.Phase_PHASE_SUCCEEDED {
+		t.Errorf("the kept task is %+v", kept)
+	}
+	if half.Task.GetTimeoutSeconds() != 600 || half.Worked == 0 || half.Report.GetImages()[0].GetBytesDone() != 2<<20 {
+		t.Errorf("the half-fetched task is %+v", half)
+	}
+}

@@ -1,0 +1,90 @@
+// Command fleetsim is the fleet simulator of make bench. Each of its nodes runs
+// the real link and runner over real TLS, on a fake runtime and a fake store.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"drayage.dev/drayage/edge/internal/link"
+	"drayage.dev/drayage/edge/internal/runner"
+	"drayage.dev/drayage/internal/pki"
+	"drayage.dev/drayage/internal/token"
+	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const (
+	// groupSize nodes share a value of the label group, so that a job can pick a part of the fleet.
+	groupSize      = 1000
+	joiningAtATime = 16
+)
+
+type options struct {
+	hub, token   string
+	first, count int
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.hub, "hub", "", "the hub's HOST:PORT")
+	flag.StringVar(&o.token, "token", "", "a join token")
+	flag.IntVar(&o.first, "first", 0, "the number of the first node")
+	flag.IntVar(&o.count, "count", groupSize, "how many nodes to run")
+	flag.Parse()
+	if err := run(o); err != nil {
+		fmt.Fprintln(os.Stderr, "fleetsim:", err)
+		os.Exit(1)
+	}
+}
+
+func run(o options) error {
+	t, err := token.Parse(o.token)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	nodes, ctx := errgroup.WithContext(ctx)
+	joining := make(chan struct{}, joiningAtATime)
+	for n := o.first; n < o.first+o.count && ctx.Err() == nil; n++ {
+		joining <- struct{}{}
+		nodes.Go(func() error {
+			uplink, tasks, err := join(ctx, o.hub, t, n)
+			if <-joining; err != nil {
+				return err
+			}
+			nodes.Go(func() error { return tasks.Run(ctx) })
+			nodes.Go(func() error { return uplink.Run(ctx) })
+			return nil
+		})
+	}
+	return nodes.Wait()
+}
+
+func join(ctx context.Context, hub string, t token.Token, n int) (*link.Link, *runner.Runner, error) {
+	name := fmt.Sprintf("shop-%05d", n)
+	client, err := link.NewClient(pki.NewKey(), t.CAHash)
+	if err != nil {
+		return nil, nil, err
+	}
+	labels := map[string]string{
+		"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
+		"node-role.kubernetes.io/edge": "", "node-role.kubernetes.io/agent": "", "group": strconv.Itoa(n / groupSize),
+	}
+	if _, err := client.Enrol(ctx, hub, &messages.Enrolment{Token: t.Encode(), NodeName: name, Labels: labels}); err != nil {
+		return nil, nil, fmt.Errorf("enrolling %s: %w", name, err)
+	}
+
+	news, pulse, device, log := wake.New(), &link.Pulse{}, newFakeRuntime(), slog.New(slog.DiscardHandler)
+	tasks, err := runner.New(runner.Config{Store: fakeStore{}, Runtime: device, Disk: device, Hub: pulse, Changed: news, Log: log})
+	return &link.Link{Client: client, Hubs: []string{hub}, Node: name, Tasks: tasks, Info: device.Info, Changed: news, Pulse: pulse, Log: log}, tasks, err
+}

@@ -1,0 +1,196 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/procfs"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/internal/wake"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	kubeedge "drayage.dev/drayage/pkg/apis/kubeedge/v1alpha1"
+	"drayage.dev/drayage/test/internal/harness"
+)
+
+const (
+	fleetPatience = 10 * time.Minute
+	jobPoll       = 10 * time.Millisecond
+)
+
+// fleet is a real control plane and cloudcore, and simulated nodes.
+type fleet struct {
+	t     harness.T
+	cloud *harness.Cloudcore
+	size  int
+	jobs  int
+
+	mu sync.Mutex
+	// ended holds when a watch saw each job's final status.
+	ended map[string]verdict
+}
+
+type verdict struct {
+	at     time.Time
+	status kubeedge.ImagePrePullJobStatus
+}
+
+func newFleet(t harness.T) *fleet {
+	f := &fleet{t: t, cloud: harness.NewCluster(t).NewCloudcore(t, "--profiling"), ended: map[string]verdict{}}
+	t.Logf("  profiles are at http://%s/debug/pprof/", f.cloud.Probes)
+	harness.Follow(t, f.cloud.Cluster, &kubeedge.ImagePrePullJobList{}, func(job *kubeedge.ImagePrePullJob, _ bool) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if _, seen := f.ended[job.Name]; !seen && (job.Status.State == kubeedge.StateSuccessful || job.Status.State == kubeedge.StateFailed) {
+			f.ended[job.Name] = verdict{time.Now(), kubeedge.ImagePrePullJobStatus{State: job.Status.State, Reason: job.Status.Reason}}
+		}
+	})
+	return f
+}
+
+// grow joins simulated nodes until there are this many.
+func (f *fleet) grow(size int) {
+	start := time.Now()
+	connected := f.connections()
+	simulator := harness.NewProcess(f.t, filepath.Join(harness.TempDir(f.t), "fleetsim.log"), harness.Binary("fleetsim"),
+		"-hub", f.cloud.Address, "-token", f.cloud.Cluster.Token(f.t), "-first", fmt.Sprint(f.size), "-count", fmt.Sprint(size-f.size))
+	// Real nodes do not collect their garbage on the hub's cores.
+	simulator.Env = []string{"GOGC=400"}
+	simulator.Start()
+	f.size = size
+	connected(func(string) bool { return true })
+	f.t.Logf("  %d nodes have joined, in %s", size, time.Since(start).Round(time.Second))
+}
+
+// connections starts to follow the EdgeNodes. The function that it returns waits
+// until all are connected to a hub that counts.
+func (f *fleet) connections() func(counts func(hub string) bool) {
+	var mu sync.Mutex
+	hubs := map[string]string{}
+	stop := harness.Follow(f.t, f.cloud.Cluster, &api.EdgeNodeList{}, func(node *api.EdgeNode, _ bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		if delete(hubs, node.Name); harness.IsConnected(node) {
+			hubs[node.Name] = node.Status.Connection.Hub
+		}
+	})
+	return func(counts func(string) bool) {
+		defer stop()
+		f.await("the fleet to connect", 200*time.Millisecond, func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			return len(hubs) == f.size && !slices.ContainsFunc(slices.Collect(maps.Values(hubs)), func(hub string) bool { return !counts(hub) })
+		})
+	}
+}
+
+func (f *fleet) await(what string, every time.Duration, reached func() bool) {
+	for deadline := time.Now().Add(fleetPatience); !reached(); {
+		if time.Now().After(deadline) || !wake.Sleep(f.t.Context(), every) {
+			f.t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// submit creates a job of images that no node has. It is for every node, and all
+// at once, unless edit says otherwise.
+func (f *fleet) submit(images int, edit func(*kubeedge.ImagePrePullTemplate)) (job *kubeedge.ImagePrePullJob, finish func() time.Duration) {
+	f.jobs++
+	job = &kubeedge.ImagePrePullJob{}
+	job.Name = fmt.Sprint("job-", f.jobs)
+	template := &job.Spec.ImagePrePullTemplate
+	template.LabelSelector, template.Concurrency = &metav1.LabelSelector{}, int32(f.size)
+	for i := range images {
+		template.Images = append(template.Images, api.Image(fmt.Sprintf("%s/shop/app-%d:%d", harness.RegistryName, i, f.jobs)))
+	}
+	edit(template)
+	start := time.Now()
+	harness.Must(f.t, f.cloud.Cluster.Client.Create(f.t.Context(), job))
+	return job, func() time.Duration {
+		var end verdict
+		f.await(job.Name, jobPoll, func() (ended bool) {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			end, ended = f.ended[job.Name]
+			return ended
+		})
+		if end.status.State != kubeedge.StateSuccessful {
+			f.t.Fatalf("%s failed: %s", job.Name, end.status.Reason)
+		}
+		return end.at.Sub(start)
+	}
+}
+
+// settle waits until cloudcore has all but stopped working.
+func (f *fleet) settle() {
+	process, err := procfs.NewProc(f.cloud.PID())
+	harness.Must(f.t, err)
+	used := -1.0
+	f.await("cloudcore to settle", time.Second, func() bool {
+		stat, err := process.Stat()
+		harness.Must(f.t, err)
+		before := used
+		used = stat.CPUTime()
+		return used-before < 0.1
+	})
+}
+
+// writes gives the API server's own count of write requests, refused ones too, by resource.
+func (f *fleet) writes() map[string]int {
+	counts := map[string]int{}
+	for line := range strings.Lines(f.cloud.Cluster.Kubectl("get", "--raw", "/metrics").Run(f.t)) {
+		series, isRequest := strings.CutPrefix(line, "apiserver_request_total{")
+		labels, value, _ := strings.Cut(series, "} ")
+		label := func(name string) string {
+			_, rest, _ := strings.Cut(","+labels, ","+name+`="`)
+			return strings.Split(rest, `"`)[0]
+		}
+		if isRequest && !slices.Contains([]string{"GET", "LIST", "WATCH"}, label("verb")) {
+			var n float64
+			_, err := fmt.Sscan(value, &n)
+			harness.Must(f.t, err)
+			counts[label("resource")] += int(n)
+		}
+	}
+	return counts
+}
+
+// writesDuring counts all but those of Leases.
+func (f *fleet) writesDuring(do func()) (total int) {
+	before := f.writes()
+	do()
+	for resource, n := range f.writes() {
+		if resource != "leases" {
+			total += n - before[resource]
+		}
+	}
+	return total
+}
+
+// largestObject gives the size of the largest object of any job, as JSON.
+func (f *fleet) largestObject() (largest int) {
+	for _, kind := range []schema.GroupVersionKind{
+		kubeedge.GroupVersion.WithKind("ImagePrePullJobList"), api.GroupVersion.WithKind("ImageDeliveryList"), api.GroupVersion.WithKind("ImageDeliverySliceList"),
+	} {
+		var list unstructured.UnstructuredList
+		list.SetGroupVersionKind(kind)
+		for more := true; more; more = list.GetContinue() != "" {
+			harness.Must(f.t, f.cloud.Cluster.Client.List(f.t.Context(), &list, client.Limit(100), client.Continue(list.GetContinue())))
+			for _, item := range list.Items {
+				data, err := json.Marshal(item.Object)
+				harness.Must(f.t, err)
+				largest = max(largest, len(data))
+			}
+		}
+	}
+	return largest
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/internal/wake"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	kubeedge "drayage.dev/drayage/pkg/apis/kubeedge/v1alpha1"
+	"drayage.dev/drayage/test/internal/harness"
+)
+
+const (
+	smallFleet, largeFleet = 1000, 10000
+	fleetRounds            = 3
+	// idleFleetWindow covers two pings of every node.
+	idleFleetWindow = time.Minute
+	// starvedShare is the most of the crowd's time that a small job in its midst may take.
+	starvedShare = 0.1
+)
+
+// scale runs on a cluster of its own, so that its nodes slow no other case.
+func scale(t harness.T) (rows []row) {
+	f := newFleet(t)
+	f.settle()
+	empty := rssAnon(f.cloud.PID())
+	f.grow(smallFleet)
+	few, _ := f.jobTime(smallFleet)
+	f.grow(largeFleet)
+
+	f.settle()
+	var peak float64
+	idleWrites := f.writesDuring(func() {
+		peak = peakMemory(t, f.cloud.PID(), func() { wake.Sleep(t.Context(), idleFleetWindow) })
+	})
+	many, writes := f.jobTime(largeFleet)
+	limited, limitedWrites := f.jobTime(500)
+	rows = []row{
+		{"one job on 10,000 nodes", "", many.String(), many.median().Seconds(), 15, "%.1f s"},
+		{"  against 1,000 nodes", "", few.String(), many.over(few), 12, "%.1f× the time"},
+		{"  API writes", "", fmt.Sprint(writes, " at most"), float64(writes) / largeFleet, 0.05, "%.3f a node"},
+		{"  with parallelism 500", "", fmt.Sprintf("%s, %d writes", limited, limitedWrites), limited.over(many), 3, "%.1f× the time"},
+		{"idle fleet, writes but Leases", "", "", float64(idleWrites), 0, "%.0f"},
+		{"cloudcore's RssAnon, peak", "", fmt.Sprintf("%.0f MB over %.0f", peak, empty), (peak - empty) * 1000 / largeFleet, 64, "%.1f KB a node"},
+		{"all connected after a hub is killed", "", "", f.restart().Seconds(), 90, "%.0f s"},
+	}
+	return append(rows, f.crowd()...)
+}
+
+// jobTime gives the times of several jobs on the whole fleet, and the most writes that one took.
+func (f *fleet) jobTime(parallelism int32) (times samples, writes int) {
+	for range fleetRounds {
+		f.settle()
+		var job client.Object
+		writes = max(writes, f.writesDuring(func() {
+			var finish func() time.Duration
+			job, finish = f.submit(1, func(t *kubeedge.ImagePrePullTemplate) { t.Concurrency = parallelism })
+			times = append(times, finish())
+			f.settle()
+		}))
+		f.requireDelivered(f.size)
+		harness.Must(f.t, f.cloud.Cluster.Client.Delete(f.t.Context(), job))
+	}
+	f.t.Logf("  %d at a time: %s, %d writes", parallelism, times, writes)
+	return times, writes
+}
+
+// requireDelivered keeps a job that missed nodes from passing for a quick one.
+func (f *fleet) requireDelivered(want int) {
+	var deliveries api.ImageDeliveryList
+	harness.Must(f.t, f.cloud.Cluster.Client.List(f.t.Context(), &deliveries))
+	have := 0
+	for _, d := range deliveries.Items {
+		have += int(d.Status.Succeeded)
+	}
+	if have != want {
+		f.t.Fatalf("%d tasks succeeded, and there were %d", have, want)
+	}
+}
+
+func (f *fleet) restart() time.Duration {
+	var one api.EdgeNode
+	harness.Must(f.t, f.cloud.Cluster.Client.Get(f.t.Context(), client.ObjectKey{Name: "shop-00000"}, &one))
+	connected := f.connections()
+	f.settle()
+	start := time.Now()
+	f.cloud.Kill()
+	f.cloud.Start()
+	connected(func(hub string) bool { return hub != one.Status.Connection.Hub })
+	f.t.Logf("  connected again in %s", time.Since(start).Round(time.Second))
+	return time.Since(start)
+}
+
+// crowd gives each tenth of the fleet ten jobs at once, and the first a job of 255
+// images too. Meanwhile it sends jobs for one node, one after another.
+func (f *fleet) crowd() []row {
+	f.settle()
+	group := func(n int) func(*kubeedge.ImagePrePullTemplate) {
+		return func(t *kubeedge.ImagePrePullTemplate) {
+			t.LabelSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"group": fmt.Sprint(n % 10)}}
+		}
+	}
+	var finishes []func() time.Duration
+	for i, images := range append([]int{255}, slices.Repeat([]int{1}, 100)...) {
+		_, finish := f.submit(images, group(i))
+		finishes = append(finishes, finish)
+	}
+	var small, large samples
+	for range 5 {
+		_, finish := f.submit(1, func(t *kubeedge.ImagePrePullTemplate) { t.LabelSelector, t.NodeNames = nil, []string{"shop-00000"} })
+		small = append(small, finish())
+		wake.Sleep(f.t.Context(), 3*time.Second)
+	}
+	for _, finish := range finishes {
+		large = append(large, finish())
+	}
+	f.requireDelivered(len(large)*smallFleet + len(small))
+	return []row{
+		{"101 jobs at once, largest object", "", fmt.Sprintf("all end in %.0f s", slices.Max(large).Seconds()), float64(f.largestObject()) / harness.KiB, 1024, "%.0f KiB"},
+		{"  slowest small job among them", "", small.String(), float64(slices.Max(small)) / float64(large.median()), starvedShare, "%.2f× their median"},
+	}
+}
