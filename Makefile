@@ -7,7 +7,7 @@ COMMANDS  := ./cloud/cmd/cloudcore ./edge/cmd/edgecore ./cli/cmd/dray
 GENERATED := build/crds pkg/apis pkg/messages
 TOOLS_ENV := PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: help build demo test test-unit test-e2e test-e2e-race test-compat bench lint generate check-generated clean root cluster-tools
+.PHONY: help build demo test test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -38,6 +38,14 @@ test-compat: root build cluster-tools ## Run the transfer tests on Debian 12's c
 bench: root build cluster-tools ## Measure Drayage beside a bare CRI pull (RUN=regexp picks cases)
 	@go build -o bin/ ./test/bench ./edge/internal/fleetsim
 	@$(TOOLS_ENV) bin/bench -run='$(value RUN)'
+
+soak: root build cluster-tools ## Put the real binaries through 1,000 faults (SEED= repeats a run, FAULTS= shortens it)
+	@go build -o bin/ ./test/soak
+	@$(TOOLS_ENV) bin/soak $(if $(SEED),-seed=$(SEED)) $(if $(FAULTS),-faults=$(FAULTS))
+
+fuzz: ## Fuzz each parser for a minute (FUZZTIME= for longer); make test runs only their seeds
+	@grep -rEo --include='*_test.go' '^func Fuzz\w+' . | sed 's/:func / /' | while read -r file name; do \
+		go test -run='^$$' -fuzz="^$$name$$" -fuzztime=$(or $(FUZZTIME),1m) "$$(dirname "$$file")" || exit; done
 
 lint: ## Run golangci-lint and go vet
 	@build/tools.sh "$(TOOLS)" golangci-lint

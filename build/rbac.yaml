@@ -108,10 +108,10 @@ metadata:
   name: cloudcore
   namespace: drayage-system
 rules:
-  # The CA and the join tokens.
+  # The CA, and the join tokens with their count of uses.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create]
+    verbs: [get, create, update]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]

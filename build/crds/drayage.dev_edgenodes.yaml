@@ -86,8 +86,12 @@ spec:
           status:
             description: EdgeNodeStatus is what the node last said of itself.
             properties:
+              caHash:
+                description: CAHash is the SHA-256 of the CA that the node trusts.
+                type: string
               conditions:
-                description: Conditions holds Connected, RuntimeReady and Staging.
+                description: Conditions holds Connected, RuntimeReady, Staging and
+                  Cloned.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -157,6 +161,9 @@ spec:
                     description: Hub is the cloudcore process at the other end, as
                       its Lease names it.
                     type: string
+                  run:
+                    description: Run names the start of edgecore that made the connection.
+                    type: string
                   sequence:
                     description: Sequence rises with each connection of this node.
                       The highest one counts.
@@ -204,6 +211,21 @@ spec:
                   version:
                     description: Version as the runtime gives it.
                     type: string
+                type: object
+              takeovers:
+                description: Takeovers are the sign of a cloned device.
+                properties:
+                  count:
+                    description: Count of them.
+                    format: int32
+                    type: integer
+                  lastTime:
+                    description: LastTime is that of the latest.
+                    format: date-time
+                    type: string
+                required:
+                - count
+                - lastTime
                 type: object
               version:
                 description: Version of edgecore.

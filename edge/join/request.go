@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
+	"maps"
 	"runtime"
 	"strings"
 
 	"drayage.dev/drayage/edge/internal/cri"
 	"drayage.dev/drayage/edge/internal/nodedir"
 	"drayage.dev/drayage/internal/address"
+	"drayage.dev/drayage/internal/nodelabel"
 	"drayage.dev/drayage/internal/token"
 	"drayage.dev/drayage/pkg/messages"
 )
@@ -44,35 +45,8 @@ func (o joinOptions) request(earlier nodedir.Config, hostname string) (nodedir.C
 	if earlier.NodeName != "" && config.NodeName != earlier.NodeName {
 		return config, nil, fmt.Errorf("%s has joined as %s; run edgecore reset first, or use another --root", o.root, earlier.NodeName)
 	}
-	labels, err := labelsOf(config.NodeName, o.labels)
+	given, err := nodelabel.Parse(o.labels)
+	labels := nodelabel.Defaults(config.NodeName, runtime.GOOS, runtime.GOARCH)
+	maps.Copy(labels, given)
 	return config, &messages.Enrolment{Token: t.Encode(), NodeName: config.NodeName, Labels: labels}, err
-}
-
-var labelValue = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`)
-
-// labelsOf starts from the labels that KubeEdge's nodes have, since existing
-// manifests select by them.
-func labelsOf(name string, given []string) (map[string]string, error) {
-	labels := map[string]string{
-		"kubernetes.io/os":              runtime.GOOS,
-		"kubernetes.io/arch":            runtime.GOARCH,
-		"node-role.kubernetes.io/edge":  "",
-		"node-role.kubernetes.io/agent": "",
-	}
-	if labelValue.MatchString(name) {
-		labels["kubernetes.io/hostname"] = name
-	}
-	seen := map[string]bool{}
-	for _, pair := range given {
-		key, value, _ := strings.Cut(pair, "=")
-		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
-		if key == "" && value == "" {
-			continue
-		}
-		if seen[key] && labels[key] != value {
-			return nil, fmt.Errorf("--labels gives %q two values; keep one", key)
-		}
-		labels[key], seen[key] = value, true
-	}
-	return labels, nil
 }

@@ -28,10 +28,35 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=exec
-EnvironmentFile=-%s
-ExecStart=%s %s $EDGECORE_FLAGS
+EnvironmentFile=-%[1]s
+ExecStart=%[2]s %[3]s $EDGECORE_FLAGS
 Restart=always
 RestartSec=5
+
+# edgecore is root for the runtime's socket. It writes nowhere but in its own
+# directory, which may lie under one that another user owns.
+ProtectSystem=strict
+ProtectHome=read-only
+ReadWritePaths="%[4]s"
+Environment="SQLITE_TMPDIR=%[4]s"
+UMask=0077
+CapabilityBoundingSet=CAP_DAC_OVERRIDE
+NoNewPrivileges=yes
+PrivateDevices=yes
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+LockPersonality=yes
+MemoryDenyWriteExecute=yes
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
 
 [Install]
 WantedBy=multi-user.target
@@ -80,7 +105,7 @@ func (s systemd) install(ctx context.Context, edgecore string, dir nodedir.Dir, 
 			return err
 		}
 	}
-	unit := fmt.Appendf(nil, unitTemplate, literal(dir.Environment()), `"`+literal(edgecore)+`"`, rootArgument(dir))
+	unit := fmt.Appendf(nil, unitTemplate, literal(dir.Environment()), `"`+literal(edgecore)+`"`, rootArgument(dir), literal(string(dir)))
 	if err := nodedir.WriteFile(s.unitPath(), unit, 0o644); err != nil {
 		return fmt.Errorf("%w; run join again as root, or pass --no-service", err)
 	}

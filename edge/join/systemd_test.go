@@ -33,6 +33,9 @@ func TestServiceIsInstalledAndRemoved(t *testing.T) {
 	if want := `ExecStart="/opt/my bin/edgecore" --root "` + filepath.Dir(string(dir)) + `/100%% edge" `; !strings.Contains(string(unit), want) {
 		t.Errorf("want %s in:\n%s", want, unit)
 	}
+	if want := `ReadWritePaths="` + filepath.Dir(string(dir)) + `/100%% edge"`; !strings.Contains(string(unit), want) {
+		t.Errorf("the service could not write its root; want %s in:\n%s", want, unit)
+	}
 	if want := `https_proxy="http://u:p\"\$@proxy:1"` + "\n"; string(environment) != want || strings.Contains(string(unit), "proxy:1") {
 		t.Errorf("the environment file is %s", environment)
 	}

@@ -1,7 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/subtle"
+	"encoding/json"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,28 +13,76 @@ import (
 	"drayage.dev/drayage/internal/token"
 )
 
+// TokenType is that of the Secrets that record tokens.
+const TokenType = "drayage.dev/join-token" //nolint:gosec // A type, not a credential.
+
 const (
-	tokenType    = "drayage.dev/join-token" //nolint:gosec // A type, not a credential.
+	tokenPrefix  = "drayage-token-"
 	tokenHashKey = "sha256"
 	tokenTTLKey  = "ttl"
+	// A bound token keeps its hash under this key with its terms, so that a hub
+	// which knows nothing of terms refuses it.
+	tokenBoundKey = "bound"
 )
 
-// TokenSecretName names the Secret that records a token.
-func TokenSecretName(t token.Token) string { return "drayage-token-" + t.ID }
-
-// TokenSecret records a token. It holds a lifetime, not a date, so the clock
-// of whoever makes the token plays no part.
-func TokenSecret(namespace string, t token.Token, ttl time.Duration) *corev1.Secret {
-	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecretName(t)},
-		Type:       tokenType,
-		Data:       map[string][]byte{tokenHashKey: []byte(t.SecretHash()), tokenTTLKey: []byte(ttl.String())},
-	}
+// TokenTerms say what a token allows. A zero field sets no bound.
+type TokenTerms struct {
+	// TTL is a lifetime, not a date, so the clock of whoever makes the token plays no part.
+	TTL    time.Duration     `json:"-"`
+	Name   string            `json:"name,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Uses   int               `json:"uses,omitempty"`
 }
 
-// TokenExpiry reports whether the Secret records this token, and until when.
-func TokenExpiry(secret *corev1.Secret, t token.Token) (expiry time.Time, genuine bool) {
-	ttl, err := time.ParseDuration(string(secret.Data[tokenTTLKey]))
-	matches := subtle.ConstantTimeCompare(secret.Data[tokenHashKey], []byte(t.SecretHash())) == 1
-	return secret.CreationTimestamp.Add(ttl), err == nil && matches && secret.Type == tokenType
+// TokenRecord is what the cluster knows of a token.
+type TokenRecord struct {
+	TokenTerms
+	Hash string `json:"sha256"`
+	// Used is counted only where Uses is set.
+	Used int `json:"used,omitempty"`
+	// Joining lists the devices that have taken a use and may not have their EdgeNode yet.
+	Joining []string `json:"joining,omitempty"`
+
+	// Secret is the one that the record was read from.
+	Secret *corev1.Secret `json:"-"`
+}
+
+// TokenSecretName names the Secret of the token with this ID.
+func TokenSecretName(id string) string { return tokenPrefix + id }
+
+// TokenSecret records a token.
+func TokenSecret(namespace string, t token.Token, terms TokenTerms) *corev1.Secret {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecretName(t.ID)}, Type: TokenType}
+	return TokenRecord{TokenTerms: terms, Hash: t.SecretHash(), Secret: secret}.Updated()
+}
+
+// Updated returns the record's Secret with the record in it.
+func (r TokenRecord) Updated() *corev1.Secret {
+	r.Secret.Data = map[string][]byte{tokenTTLKey: []byte(r.TTL.String())}
+	if r.Name == "" && len(r.Labels) == 0 && r.Uses == 0 {
+		r.Secret.Data[tokenHashKey] = []byte(r.Hash)
+	} else {
+		r.Secret.Data[tokenBoundKey], _ = json.Marshal(r) // Strings and numbers always encode.
+	}
+	return r.Secret
+}
+
+// ReadToken reports whether a Secret is a sound record of a token.
+func ReadToken(secret *corev1.Secret) (r TokenRecord, ok bool) {
+	r.Secret, r.Hash = secret, string(secret.Data[tokenHashKey])
+	ttl, ttlErr := time.ParseDuration(string(secret.Data[tokenTTLKey]))
+	boundErr := json.Unmarshal([]byte(cmp.Or(string(secret.Data[tokenBoundKey]), "{}")), &r)
+	r.TTL = ttl
+	return r, ttlErr == nil && boundErr == nil && secret.Type == TokenType
+}
+
+// ID is the token's middle part.
+func (r TokenRecord) ID() string { return strings.TrimPrefix(r.Secret.Name, tokenPrefix) }
+
+// Expiry is by the API server's clock.
+func (r TokenRecord) Expiry() time.Time { return r.Secret.CreationTimestamp.Add(r.TTL) }
+
+// Records reports whether t is the token.
+func (r TokenRecord) Records(t token.Token) bool {
+	return subtle.ConstantTimeCompare([]byte(r.Hash), []byte(t.SecretHash())) == 1
 }

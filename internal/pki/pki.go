@@ -73,45 +73,23 @@ func Hash(cert *x509.Certificate) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// CA signs the hubs' certificates.
-type CA struct {
-	Cert *x509.Certificate
-	Key  crypto.Signer
-}
-
-// NewCA makes a CA.
-func NewCA() (CA, error) {
-	key := NewKey()
-	cert := template("Drayage CA")
-	cert.IsCA, cert.BasicConstraintsValid, cert.KeyUsage = true, true, x509.KeyUsageCertSign
-	signed, err := sign(cert, key, CA{cert, key})
-	return CA{signed, key}, err
-}
-
-// ServerConfig gives a hub a new certificate. It asks clients to prove that
-// they hold a key; which keys count is for the hub to decide.
-func (ca CA) ServerConfig() (*tls.Config, error) {
-	key := NewKey()
-	cert := template(messages.ServerName)
-	cert.DNSNames = []string{messages.ServerName}
-	cert.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	signed, err := sign(cert, key, ca)
-	if err != nil {
-		return nil, err
-	}
+// ServerConfig is a hub's side of the link. It asks clients to prove that they
+// hold a key; which keys count is for the hub to decide.
+func ServerConfig(current func() *tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{{Certificate: [][]byte{signed.Raw, ca.Cert.Raw}, PrivateKey: key}},
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
-	}, nil
+	}
 }
 
 // ClientConfig presents a node's key, and accepts only a hub under the CA with
-// the given hash. The hub sends that CA along, so the hash is all a node keeps.
-func ClientConfig(key crypto.Signer, caHash string) (*tls.Config, error) {
+// the hash that caHash gives, or under a successor of it. The hub sends that CA
+// along, so the hash is all a node keeps.
+func ClientConfig(key crypto.Signer, caHash func() string) (*tls.Config, error) {
 	cert := template("edgecore")
-	signed, err := sign(cert, key, CA{cert, key})
+	signed, err := sign(cert, key.Public(), CA{Cert: cert, Key: key})
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +99,7 @@ func ClientConfig(key crypto.Signer, caHash string) (*tls.Config, error) {
 		Certificates: []tls.Certificate{{Certificate: [][]byte{signed.Raw}, PrivateKey: key}},
 		// The standard check reads the clock; VerifyConnection stands in for it.
 		InsecureSkipVerify: true, //nolint:gosec // See above.
-		VerifyConnection:   func(s tls.ConnectionState) error { return verifyHub(s.PeerCertificates, caHash) },
+		VerifyConnection:   func(s tls.ConnectionState) error { return verifyHub(s.PeerCertificates, caHash()) },
 	}, nil
 }
 
@@ -156,8 +134,8 @@ func template(name string) *x509.Certificate {
 	}
 }
 
-func sign(cert *x509.Certificate, key crypto.Signer, issuer CA) (*x509.Certificate, error) {
-	der, err := x509.CreateCertificate(rand.Reader, cert, issuer.Cert, key.Public(), issuer.Key)
+func sign(cert *x509.Certificate, key crypto.PublicKey, issuer CA) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, cert, issuer.Cert, key, issuer.Key)
 	if err != nil {
 		return nil, fmt.Errorf("signing the certificate of %s: %w", cert.Subject.CommonName, err)
 	}

@@ -29,6 +29,7 @@ const (
 	InvalidImage        = "InvalidImage"
 	CorruptContent      = "CorruptContent"
 	DigestUnavailable   = "DigestUnavailable"
+	ClockSkew           = "ClockSkew"
 	TagMoved            = "TagMoved"
 	PullFailed          = "PullFailed"
 )

@@ -19,3 +19,22 @@ func TestTokenSurvivesCopyingAndNoErrorQuotesIt(t *testing.T) {
 		}
 	}
 }
+
+func FuzzParse(f *testing.F) {
+	good := Token{CAHash: strings.Repeat("a", 64), ID: strings.Repeat("b", 12), Secret: strings.Repeat("c", 32)}.Encode()
+	for _, seed := range []string{good, " " + good[:40] + "\r\n" + good[40:], good[:100], good + ".d", "...", ""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, s string) {
+		parsed, err := Parse(s)
+		if err != nil {
+			if parsed != (Token{}) || (len(s) > 32 && !strings.Contains(s, " ") && strings.Contains(err.Error(), s)) {
+				t.Fatalf("%q gives %v with %v", s, parsed, err)
+			}
+			return
+		}
+		if again, err := Parse(parsed.Encode()); err != nil || again != parsed || strings.Trim(parsed.ID, "0123456789abcdef") != "" {
+			t.Fatalf("%q gives %v, then %v, %v", s, parsed, again, err)
+		}
+	})
+}

@@ -253,6 +253,7 @@ type HubFrame struct {
 	//
 	//	*HubFrame_Tasks
 	//	*HubFrame_Ack
+	//	*HubFrame_Trust
 	Body          isHubFrame_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -313,6 +314,15 @@ func (x *HubFrame) GetAck() *Ack {
 	return nil
 }
 
+func (x *HubFrame) GetTrust() *Trust {
+	if x != nil {
+		if x, ok := x.Body.(*HubFrame_Trust); ok {
+			return x.Trust
+		}
+	}
+	return nil
+}
+
 type isHubFrame_Body interface {
 	isHubFrame_Body()
 }
@@ -325,9 +335,61 @@ type HubFrame_Ack struct {
 	Ack *Ack `protobuf:"bytes,2,opt,name=ack,proto3,oneof"`
 }
 
+type HubFrame_Trust struct {
+	Trust *Trust `protobuf:"bytes,3,opt,name=trust,proto3,oneof"`
+}
+
 func (*HubFrame_Tasks) isHubFrame_Body() {}
 
 func (*HubFrame_Ack) isHubFrame_Body() {}
+
+func (*HubFrame_Trust) isHubFrame_Body() {}
+
+// Trust names the CA that has succeeded the one in the node's info. The node
+// trusts it alone from then on.
+type Trust struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	CaSha256      string                 `protobuf:"bytes,1,opt,name=ca_sha256,json=caSha256,proto3" json:"ca_sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trust) Reset() {
+	*x = Trust{}
+	mi := &file_messages_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trust) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trust) ProtoMessage() {}
+
+func (x *Trust) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trust.ProtoReflect.Descriptor instead.
+func (*Trust) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Trust) GetCaSha256() string {
+	if x != nil {
+		return x.CaSha256
+	}
+	return ""
+}
 
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -341,7 +403,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_messages_proto_msgTypes[3]
+	mi := &file_messages_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +415,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[3]
+	mi := &file_messages_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +428,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{3}
+	return file_messages_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetInfo() *NodeInfo {
@@ -393,7 +455,7 @@ type HeldTask struct {
 
 func (x *HeldTask) Reset() {
 	*x = HeldTask{}
-	mi := &file_messages_proto_msgTypes[4]
+	mi := &file_messages_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +467,7 @@ func (x *HeldTask) String() string {
 func (*HeldTask) ProtoMessage() {}
 
 func (x *HeldTask) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[4]
+	mi := &file_messages_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +480,7 @@ func (x *HeldTask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldTask.ProtoReflect.Descriptor instead.
 func (*HeldTask) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{4}
+	return file_messages_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HeldTask) GetId() string {
@@ -450,13 +512,15 @@ type NodeInfo struct {
 	Staging            bool   `protobuf:"varint,10,opt,name=staging,proto3" json:"staging,omitempty"`
 	// Why staging is false.
 	NoStagingCause string `protobuf:"bytes,11,opt,name=no_staging_cause,json=noStagingCause,proto3" json:"no_staging_cause,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The CA that the node trusts.
+	CaSha256      string `protobuf:"bytes,12,opt,name=ca_sha256,json=caSha256,proto3" json:"ca_sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeInfo) Reset() {
 	*x = NodeInfo{}
-	mi := &file_messages_proto_msgTypes[5]
+	mi := &file_messages_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -468,7 +532,7 @@ func (x *NodeInfo) String() string {
 func (*NodeInfo) ProtoMessage() {}
 
 func (x *NodeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[5]
+	mi := &file_messages_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +545,7 @@ func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
 func (*NodeInfo) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{5}
+	return file_messages_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeInfo) GetVersion() string {
@@ -561,6 +625,13 @@ func (x *NodeInfo) GetNoStagingCause() string {
 	return ""
 }
 
+func (x *NodeInfo) GetCaSha256() string {
+	if x != nil {
+		return x.CaSha256
+	}
+	return ""
+}
+
 // TaskSet is all of a node's tasks. The node drops any other that it has.
 type TaskSet struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -571,7 +642,7 @@ type TaskSet struct {
 
 func (x *TaskSet) Reset() {
 	*x = TaskSet{}
-	mi := &file_messages_proto_msgTypes[6]
+	mi := &file_messages_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +654,7 @@ func (x *TaskSet) String() string {
 func (*TaskSet) ProtoMessage() {}
 
 func (x *TaskSet) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[6]
+	mi := &file_messages_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +667,7 @@ func (x *TaskSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskSet.ProtoReflect.Descriptor instead.
 func (*TaskSet) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{6}
+	return file_messages_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TaskSet) GetTasks() []*Task {
@@ -639,7 +710,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_messages_proto_msgTypes[7]
+	mi := &file_messages_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +722,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[7]
+	mi := &file_messages_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +735,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{7}
+	return file_messages_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Task) GetId() string {
@@ -790,7 +861,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_messages_proto_msgTypes[8]
+	mi := &file_messages_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +873,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[8]
+	mi := &file_messages_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +886,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{8}
+	return file_messages_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Sandbox) GetLabels() map[string]string {
@@ -846,7 +917,7 @@ type TaskImage struct {
 
 func (x *TaskImage) Reset() {
 	*x = TaskImage{}
-	mi := &file_messages_proto_msgTypes[9]
+	mi := &file_messages_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +929,7 @@ func (x *TaskImage) String() string {
 func (*TaskImage) ProtoMessage() {}
 
 func (x *TaskImage) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[9]
+	mi := &file_messages_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +942,7 @@ func (x *TaskImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskImage.ProtoReflect.Descriptor instead.
 func (*TaskImage) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{9}
+	return file_messages_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TaskImage) GetReference() string {
@@ -907,7 +978,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_messages_proto_msgTypes[10]
+	mi := &file_messages_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +990,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[10]
+	mi := &file_messages_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1003,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{10}
+	return file_messages_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Credential) GetUsername() string {
@@ -976,7 +1047,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_messages_proto_msgTypes[11]
+	mi := &file_messages_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1059,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[11]
+	mi := &file_messages_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1072,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{11}
+	return file_messages_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Report) GetTaskId() string {
@@ -1044,7 +1115,7 @@ type ImageReport struct {
 
 func (x *ImageReport) Reset() {
 	*x = ImageReport{}
-	mi := &file_messages_proto_msgTypes[12]
+	mi := &file_messages_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1127,7 @@ func (x *ImageReport) String() string {
 func (*ImageReport) ProtoMessage() {}
 
 func (x *ImageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[12]
+	mi := &file_messages_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1140,7 @@ func (x *ImageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageReport.ProtoReflect.Descriptor instead.
 func (*ImageReport) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{12}
+	return file_messages_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ImageReport) GetPhase() Phase {
@@ -1146,7 +1217,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_messages_proto_msgTypes[13]
+	mi := &file_messages_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1229,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[13]
+	mi := &file_messages_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1242,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{13}
+	return file_messages_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Ack) GetTaskId() string {
@@ -1206,17 +1277,20 @@ const file_messages_proto_rawDesc = "" +
 	"\x05hello\x18\x01 \x01(\v2\x11.drayage.v1.HelloH\x00R\x05hello\x12,\n" +
 	"\x06report\x18\x02 \x01(\v2\x12.drayage.v1.ReportH\x00R\x06report\x12*\n" +
 	"\x04info\x18\x03 \x01(\v2\x14.drayage.v1.NodeInfoH\x00R\x04infoB\x06\n" +
-	"\x04body\"d\n" +
+	"\x04body\"\x8f\x01\n" +
 	"\bHubFrame\x12+\n" +
 	"\x05tasks\x18\x01 \x01(\v2\x13.drayage.v1.TaskSetH\x00R\x05tasks\x12#\n" +
-	"\x03ack\x18\x02 \x01(\v2\x0f.drayage.v1.AckH\x00R\x03ackB\x06\n" +
-	"\x04body\"[\n" +
+	"\x03ack\x18\x02 \x01(\v2\x0f.drayage.v1.AckH\x00R\x03ack\x12)\n" +
+	"\x05trust\x18\x03 \x01(\v2\x11.drayage.v1.TrustH\x00R\x05trustB\x06\n" +
+	"\x04body\"$\n" +
+	"\x05Trust\x12\x1b\n" +
+	"\tca_sha256\x18\x01 \x01(\tR\bcaSha256\"[\n" +
 	"\x05Hello\x12(\n" +
 	"\x04info\x18\x01 \x01(\v2\x14.drayage.v1.NodeInfoR\x04info\x12(\n" +
 	"\x04held\x18\x02 \x03(\v2\x14.drayage.v1.HeldTaskR\x04held\"2\n" +
 	"\bHeldTask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06origin\x18\x02 \x01(\tR\x06origin\"\xae\x03\n" +
+	"\x06origin\x18\x02 \x01(\tR\x06origin\"\xcb\x03\n" +
 	"\bNodeInfo\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1a\n" +
 	"\bplatform\x18\x02 \x01(\tR\bplatform\x12!\n" +
@@ -1229,7 +1303,8 @@ const file_messages_proto_rawDesc = "" +
 	"\x15disk_max_used_percent\x18\t \x01(\x05R\x12diskMaxUsedPercent\x12\x18\n" +
 	"\astaging\x18\n" +
 	" \x01(\bR\astaging\x12(\n" +
-	"\x10no_staging_cause\x18\v \x01(\tR\x0enoStagingCause\"1\n" +
+	"\x10no_staging_cause\x18\v \x01(\tR\x0enoStagingCause\x12\x1b\n" +
+	"\tca_sha256\x18\f \x01(\tR\bcaSha256\"1\n" +
 	"\aTaskSet\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\xa6\x04\n" +
 	"\x04Task\x12\x0e\n" +
@@ -1308,49 +1383,51 @@ func file_messages_proto_rawDescGZIP() []byte {
 }
 
 var file_messages_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_messages_proto_goTypes = []any{
 	(Phase)(0),          // 0: drayage.v1.Phase
 	(*Enrolment)(nil),   // 1: drayage.v1.Enrolment
 	(*NodeFrame)(nil),   // 2: drayage.v1.NodeFrame
 	(*HubFrame)(nil),    // 3: drayage.v1.HubFrame
-	(*Hello)(nil),       // 4: drayage.v1.Hello
-	(*HeldTask)(nil),    // 5: drayage.v1.HeldTask
-	(*NodeInfo)(nil),    // 6: drayage.v1.NodeInfo
-	(*TaskSet)(nil),     // 7: drayage.v1.TaskSet
-	(*Task)(nil),        // 8: drayage.v1.Task
-	(*Sandbox)(nil),     // 9: drayage.v1.Sandbox
-	(*TaskImage)(nil),   // 10: drayage.v1.TaskImage
-	(*Credential)(nil),  // 11: drayage.v1.Credential
-	(*Report)(nil),      // 12: drayage.v1.Report
-	(*ImageReport)(nil), // 13: drayage.v1.ImageReport
-	(*Ack)(nil),         // 14: drayage.v1.Ack
-	nil,                 // 15: drayage.v1.Enrolment.LabelsEntry
-	nil,                 // 16: drayage.v1.Sandbox.LabelsEntry
-	nil,                 // 17: drayage.v1.Sandbox.AnnotationsEntry
+	(*Trust)(nil),       // 4: drayage.v1.Trust
+	(*Hello)(nil),       // 5: drayage.v1.Hello
+	(*HeldTask)(nil),    // 6: drayage.v1.HeldTask
+	(*NodeInfo)(nil),    // 7: drayage.v1.NodeInfo
+	(*TaskSet)(nil),     // 8: drayage.v1.TaskSet
+	(*Task)(nil),        // 9: drayage.v1.Task
+	(*Sandbox)(nil),     // 10: drayage.v1.Sandbox
+	(*TaskImage)(nil),   // 11: drayage.v1.TaskImage
+	(*Credential)(nil),  // 12: drayage.v1.Credential
+	(*Report)(nil),      // 13: drayage.v1.Report
+	(*ImageReport)(nil), // 14: drayage.v1.ImageReport
+	(*Ack)(nil),         // 15: drayage.v1.Ack
+	nil,                 // 16: drayage.v1.Enrolment.LabelsEntry
+	nil,                 // 17: drayage.v1.Sandbox.LabelsEntry
+	nil,                 // 18: drayage.v1.Sandbox.AnnotationsEntry
 }
 var file_messages_proto_depIdxs = []int32{
-	15, // 0: drayage.v1.Enrolment.labels:type_name -> drayage.v1.Enrolment.LabelsEntry
-	4,  // 1: drayage.v1.NodeFrame.hello:type_name -> drayage.v1.Hello
-	12, // 2: drayage.v1.NodeFrame.report:type_name -> drayage.v1.Report
-	6,  // 3: drayage.v1.NodeFrame.info:type_name -> drayage.v1.NodeInfo
-	7,  // 4: drayage.v1.HubFrame.tasks:type_name -> drayage.v1.TaskSet
-	14, // 5: drayage.v1.HubFrame.ack:type_name -> drayage.v1.Ack
-	6,  // 6: drayage.v1.Hello.info:type_name -> drayage.v1.NodeInfo
-	5,  // 7: drayage.v1.Hello.held:type_name -> drayage.v1.HeldTask
-	8,  // 8: drayage.v1.TaskSet.tasks:type_name -> drayage.v1.Task
-	10, // 9: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
-	11, // 10: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
-	9,  // 11: drayage.v1.Task.sandbox:type_name -> drayage.v1.Sandbox
-	16, // 12: drayage.v1.Sandbox.labels:type_name -> drayage.v1.Sandbox.LabelsEntry
-	17, // 13: drayage.v1.Sandbox.annotations:type_name -> drayage.v1.Sandbox.AnnotationsEntry
-	13, // 14: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
-	0,  // 15: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	16, // 0: drayage.v1.Enrolment.labels:type_name -> drayage.v1.Enrolment.LabelsEntry
+	5,  // 1: drayage.v1.NodeFrame.hello:type_name -> drayage.v1.Hello
+	13, // 2: drayage.v1.NodeFrame.report:type_name -> drayage.v1.Report
+	7,  // 3: drayage.v1.NodeFrame.info:type_name -> drayage.v1.NodeInfo
+	8,  // 4: drayage.v1.HubFrame.tasks:type_name -> drayage.v1.TaskSet
+	15, // 5: drayage.v1.HubFrame.ack:type_name -> drayage.v1.Ack
+	4,  // 6: drayage.v1.HubFrame.trust:type_name -> drayage.v1.Trust
+	7,  // 7: drayage.v1.Hello.info:type_name -> drayage.v1.NodeInfo
+	6,  // 8: drayage.v1.Hello.held:type_name -> drayage.v1.HeldTask
+	9,  // 9: drayage.v1.TaskSet.tasks:type_name -> drayage.v1.Task
+	11, // 10: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
+	12, // 11: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
+	10, // 12: drayage.v1.Task.sandbox:type_name -> drayage.v1.Sandbox
+	17, // 13: drayage.v1.Sandbox.labels:type_name -> drayage.v1.Sandbox.LabelsEntry
+	18, // 14: drayage.v1.Sandbox.annotations:type_name -> drayage.v1.Sandbox.AnnotationsEntry
+	14, // 15: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
+	0,  // 16: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_messages_proto_init() }
@@ -1366,6 +1443,7 @@ func file_messages_proto_init() {
 	file_messages_proto_msgTypes[2].OneofWrappers = []any{
 		(*HubFrame_Tasks)(nil),
 		(*HubFrame_Ack)(nil),
+		(*HubFrame_Trust)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1373,7 +1451,7 @@ func file_messages_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_messages_proto_rawDesc), len(file_messages_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,6 +26,12 @@ const (
 	LinkPath = "/v1/link"
 	// NodeHeader names the EdgeNode whose key the client certificate holds.
 	NodeHeader = "Drayage-Node"
+	// RunHeader has a random name for this start of edgecore, a space, and the
+	// number of links that it has had. Two runs that take turns are two devices.
+	RunHeader = "Drayage-Run"
+	// Busy, and one byte with the seconds to wait, is what a hub sends in place
+	// of a TLS handshake that it has no room for. Later refusals use Retry-After.
+	Busy = "BUSY"
 )
 
 // Limits. A frame over its limit closes the link, and longer text is cut.
@@ -34,6 +40,9 @@ const (
 	MaxNodeFrameBytes = 1 << 20
 	MaxHubFrameBytes  = 8 << 20
 	MaxMessageBytes   = 512
+	// MaxTasks is the most that a node holds at once. Newer ones wait at the hub,
+	// as do those that would take a set past its frame.
+	MaxTasks = 1000
 )
 
 // Only the node pings, which halves the cost of an idle link.

@@ -45,7 +45,7 @@ type verdict struct {
 }
 
 func newFleet(t harness.T) *fleet {
-	f := &fleet{t: t, cloud: harness.NewCluster(t).NewCloudcore(t, "--profiling"), ended: map[string]verdict{}}
+	f := &fleet{t: t, cloud: harness.NewCluster(t).NewCloudcore(t, "--profiling", "--max-enrolments-per-second=1000"), ended: map[string]verdict{}}
 	t.Logf("  profiles are at http://%s/debug/pprof/", f.cloud.Probes)
 	harness.Follow(t, f.cloud.Cluster, &kubeedge.ImagePrePullJobList{}, func(job *kubeedge.ImagePrePullJob, _ bool) {
 		f.mu.Lock()

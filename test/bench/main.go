@@ -26,7 +26,7 @@ type row struct {
 }
 
 func main() {
-	pattern := flag.String("run", "", "run only the cases that match: size, idle, resets, restarts, present, loopback, 100mbit, memory, fleet")
+	pattern := flag.String("run", "", "run only the cases that match: size, idle, resets, restarts, present, loopback, 100mbit, memory, slow, fleet")
 	flag.Parse()
 	if err := run(*pattern); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -57,11 +57,17 @@ func run(pattern string) error {
 			}
 		}
 	})
-	if err == nil && wanted.MatchString("fleet") {
-		err = harness.Run(ctx, func(t harness.T) {
-			t.Logf("measuring fleet")
-			rows = append(rows, scale(t)...)
-		})
+	// These have a cluster each, so that their nodes slow no other case.
+	for _, c := range []struct {
+		name    string
+		measure func(harness.T) []row
+	}{{"slow", slowReaders}, {"fleet", scale}} {
+		if err == nil && wanted.MatchString(c.name) {
+			err = harness.Run(ctx, func(t harness.T) {
+				t.Logf("measuring %s", c.name)
+				rows = append(rows, c.measure(t)...)
+			})
+		}
 	}
 	if err != nil {
 		return err

@@ -23,7 +23,6 @@ const (
 	starvedShare = 0.1
 )
 
-// scale runs on a cluster of its own, so that its nodes slow no other case.
 func scale(t harness.T) (rows []row) {
 	f := newFleet(t)
 	f.settle()
@@ -118,6 +117,7 @@ func (f *fleet) crowd() []row {
 	for _, finish := range finishes {
 		large = append(large, finish())
 	}
+	f.t.Logf("  the large jobs took %s, and the small ones %s", large, small)
 	f.requireDelivered(len(large)*smallFleet + len(small))
 	return []row{
 		{"101 jobs at once, largest object", "", fmt.Sprintf("all end in %.0f s", slices.Max(large).Seconds()), float64(f.largestObject()) / harness.KiB, 1024, "%.0f KiB"},

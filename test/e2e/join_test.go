@@ -26,15 +26,41 @@ type device struct {
 	*world
 	name, root, token string
 	runtime           *harness.Runtime
+	env               []string
 }
 
 func (w *world) device() device {
-	return device{w, w.name("d"), filepath.Join(harness.TempDir(w), "root"), w.Token(w), harness.NewRuntime(w, harness.RuntimeOptions{})}
+	return device{w, w.name("d"), filepath.Join(harness.TempDir(w), "root"), w.Token(w), harness.NewRuntime(w, harness.RuntimeOptions{}), nil}
 }
 
 // join gives good flags, which later ones override.
 func (d device) join(flags ...string) harness.Command {
-	return edgecore(append([]string{"join", "-e", d.cloud.Address, "-t", d.token, "-i", d.name, "-p", d.runtime.Endpoint, "--root", d.root, "--no-service"}, flags...)...)
+	join := edgecore(append([]string{"join", "-e", d.cloud.Address, "-t", d.token, "-i", d.name, "-p", d.runtime.Endpoint, "--root", d.root, "--no-service"}, flags...)...)
+	join.Env = d.env
+	return join
+}
+
+func (d *device) useProxy(url string) {
+	d.env = []string{"HTTPS_PROXY=" + url, "NO_PROXY=", "no_proxy="}
+	d.runtime.Kill()
+	d.runtime.Env = d.env
+	d.runtime.Start()
+}
+
+func (d device) start() *harness.Process {
+	p := harness.NewProcess(d, filepath.Join(harness.TempDir(d), "edgecore.log"), harness.Binary("edgecore"), "--root", d.root, "--disk-max-used-percent", "100")
+	p.Env = d.env
+	p.Start()
+	return p
+}
+
+func (d device) awaitConnected() (node *api.EdgeNode) {
+	d.Helper()
+	harness.Await(d, d.name+" to connect", func() (err error) {
+		node, err = d.object()
+		return errors.Join(err, harness.Unless(harness.IsConnected(node), "it stands at %+v", node.Status))
+	})
+	return node
 }
 
 func (d device) object() (*api.EdgeNode, error) {

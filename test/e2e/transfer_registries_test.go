@@ -243,7 +243,7 @@ func TestTransferThroughAProxy(t *testing.T) {
 	w := newWorld(t)
 	node, image := w.node("a"), w.registry.Push("till:1", small)
 	address, ca := harness.ServeTLS(w, w.registry)
-	env := []string{"HTTPS_PROXY=" + harness.ServeProxy(w, harness.RegistryName+":443", address), "NO_PROXY=", "no_proxy="}
+	env := []string{"HTTPS_PROXY=" + harness.ServeProxy(w, map[string]string{harness.RegistryName + ":443": address}), "NO_PROXY=", "no_proxy="}
 	node.Runtime.SetHosts(harness.RegistryName, "server = %q\nca = %q", "https://"+harness.RegistryName, ca)
 	node.Runtime.Kill()
 	node.Runtime.Env, node.Env = env, env

@@ -1,17 +1,13 @@
 package e2e
 
 import (
-	"bytes"
 	"crypto"
-	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/gorilla/websocket"
-	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/internal/pki"
@@ -19,24 +15,6 @@ import (
 	"drayage.dev/drayage/pkg/messages"
 	"drayage.dev/drayage/test/internal/harness"
 )
-
-// dial speaks to the hub as whoever holds key and gives this name.
-func (w *world) dial(name string, key crypto.Signer) (*messages.Conn, int) {
-	w.Helper()
-	config, err := pki.ClientConfig(key, strings.Split(w.Token(w), ".")[0])
-	w.must(err)
-	dialer := websocket.Dialer{TLSClientConfig: config, Subprotocols: []string{messages.Protocol}}
-	ws, response, err := dialer.DialContext(w.Context(), "wss://"+w.cloud.Address+messages.LinkPath, http.Header{messages.NodeHeader: {name}})
-	if !errors.Is(err, websocket.ErrBadHandshake) {
-		w.must(err)
-	}
-	w.must(response.Body.Close())
-	if ws == nil {
-		return nil, response.StatusCode
-	}
-	w.Cleanup(func() { _ = ws.Close() })
-	return messages.NewConn(ws, messages.MaxHubFrameBytes, func() {}), response.StatusCode
-}
 
 func (w *world) keyOf(node *harness.Node) crypto.Signer {
 	w.Helper()
@@ -60,43 +38,24 @@ func TestStrangersAreRefused(t *testing.T) {
 		"an unknown key under a joined name": {a.Name, pki.NewKey()},
 		"one node's key under another name":  {a.Name, w.keyOf(b)},
 	} {
-		if conn, status := w.dial(try.name, try.key); conn != nil || status != http.StatusForbidden {
-			t.Errorf("%s got the status %d", who, status)
+		if conn, answer := w.cloud.Caller(w, try.name, try.key).Dial(); conn != nil || answer.Status != http.StatusForbidden {
+			t.Errorf("%s got %v", who, answer)
 		}
 	}
 
-	config, err := pki.ClientConfig(pki.NewKey(), strings.Split(w.Token(w), ".")[0])
-	w.must(err)
-	body, err := proto.Marshal(&messages.Enrolment{NodeName: w.name("new")})
-	w.must(err)
-	enrol := func() (*http.Response, error) {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "https://"+w.cloud.Address+messages.EnrolPath, bytes.NewReader(body))
-		w.must(err)
-		response, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
-		if err == nil {
-			err = response.Body.Close()
-		}
-		return response, err
+	caller := w.cloud.Caller(w, w.name("new"), pki.NewKey())
+	if answer, err := caller.Enrol(""); err != nil || answer.Status != http.StatusUnauthorized {
+		t.Errorf("an enrolment with no token got %v, %v", answer, err)
 	}
-	if response, err := enrol(); err != nil || response.StatusCode != http.StatusUnauthorized { //nolint:bodyclose // enrol has.
-		t.Errorf("an enrolment with no token got %v, %v", response, err)
-	}
-	config.Certificates = nil
-	if response, err := enrol(); err == nil { //nolint:bodyclose // enrol has.
-		t.Errorf("a caller with no key got as far as %s", response.Status)
+	caller.TLS.Certificates = nil
+	if answer, err := caller.Enrol(""); err == nil {
+		t.Errorf("a caller with no key got as far as %v", answer)
 	}
 
 	if client.IgnoreNotFound(w.Client.Get(t.Context(), client.ObjectKey{Name: w.name("new")}, &api.EdgeNode{})) != nil ||
 		strings.Contains(w.Dray("nodes").Run(w), w.name("new")) || a.Object().Status.Connection != before {
 		t.Error("a stranger changed the EdgeNodes")
 	}
-}
-
-func TestDeletingAnEdgeNodeDropsItsConnection(t *testing.T) {
-	w := newWorld(t)
-	node := w.node("a")
-	w.Kubectl("delete", "edgenode", node.Name).Run(w)
-	w.awaitLog(node.Process, "run edgecore join again", 1)
 }
 
 func TestANodeHearsAndReportsOnlyForItself(t *testing.T) {
@@ -116,7 +75,7 @@ func TestANodeHearsAndReportsOnlyForItself(t *testing.T) {
 		return harness.Unless(len(tasks) == 2, "have %v", tasks)
 	})
 
-	conn, _ := w.dial(liar.Name, w.keyOf(liar))
+	conn, _ := w.cloud.Caller(w, liar.Name, w.keyOf(liar)).Dial()
 	hello := &messages.Hello{Held: []*messages.HeldTask{tasks[theirs.name], tasks[both.name]}}
 	w.must(conn.Send(&messages.NodeFrame{Body: &messages.NodeFrame_Hello{Hello: hello}}))
 	var frame messages.HubFrame

@@ -40,9 +40,9 @@ func newWorld(t *testing.T) *world {
 }
 
 // newOwnWorld has a cluster of its own to break.
-func newOwnWorld(t *testing.T) *world {
+func newOwnWorld(t *testing.T, flags ...string) *world {
 	t.Parallel()
-	return worldOn(t, harness.NewCluster(t).NewCloudcore(t))
+	return worldOn(t, harness.NewCluster(t).NewCloudcore(t, flags...))
 }
 
 func worldOn(t *testing.T, cloud *harness.Cloudcore) *world {

@@ -28,7 +28,7 @@ func Command() *cobra.Command {
 	flags.Lookup("kube-config").Hidden = true
 	flags.StringVar(&f.context, "context", "", "kubeconfig context (default: the current one)")
 	flags.StringVar(&f.cloudNamespace, "cloudcore-namespace", cluster.DefaultNamespace, "cloudcore's --namespace")
-	root.AddCommand(gettokenCommand(f), nodesCommand(f), statusCommand(f), join.Command(findEdgecore), join.ResetCommand())
+	root.AddCommand(gettokenCommand(f), tokenCommand(f), caCommand(f), nodesCommand(f), statusCommand(f), join.Command(findEdgecore), join.ResetCommand())
 	return root
 }
 
@@ -53,6 +53,22 @@ func (f *clusterFlags) connect() (*session, error) {
 	config.Timeout = requestTimeout
 	c, err := client.New(config, client.Options{Scheme: cluster.Scheme()})
 	return &session{c, config.Host, namespace, f.cloudNamespace}, err
+}
+
+// connected makes a command's RunE of a function that needs the cluster.
+func (f *clusterFlags) connected(run func(*cobra.Command, *session, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		s, err := f.connect()
+		if err != nil {
+			return err
+		}
+		return explain(run(cmd, s, args))
+	}
+}
+
+// group is a command that only holds others. Without a RunE, cobra would let a mistyped one succeed.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 }
 
 // explain adds the next step to an error from the cluster.

@@ -12,10 +12,14 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/internal/address"
 	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/nodelabel"
 	"drayage.dev/drayage/internal/pki"
 	"drayage.dev/drayage/internal/token"
 	"drayage.dev/drayage/internal/wake"
@@ -29,6 +33,9 @@ type gettokenOptions struct {
 	ttl          time.Duration
 	printCommand bool
 	hubs         string
+	name         string
+	labels       []string
+	uses         int
 }
 
 func gettokenCommand(f *clusterFlags) *cobra.Command {
@@ -36,19 +43,48 @@ func gettokenCommand(f *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "gettoken",
 		Short:   "Make a token with which devices can join",
-		Example: "  dray gettoken --ttl 2h --print-join-command",
+		Example: "  dray gettoken --ttl 2h --print-join-command\n  dray gettoken --edgenode-name shop-17 --labels kind=shop --uses 1",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return gettoken(cmd, f, o) },
 	}
 	cmd.Flags().DurationVar(&o.ttl, "ttl", 24*time.Hour, "how long the token lets devices join")
 	cmd.Flags().BoolVar(&o.printCommand, "print-join-command", false, "print the whole command to run on a device")
 	cmd.Flags().StringVarP(&o.hubs, "cloudcore-ipport", "e", "", "the hub's address in that command (default: what cloudcore advertises)")
+	cmd.Flags().StringVarP(&o.name, "edgenode-name", "i", "", "the only name that may join with the token")
+	cmd.Flags().StringSliceVarP(&o.labels, "labels", "l", nil, "k=v,... that every node of the token gets, and no others")
+	cmd.Flags().IntVar(&o.uses, "uses", 0, "how many devices may join with the token (default: any number)")
 	return cmd
 }
 
+func (o gettokenOptions) terms(given func(flag string) bool) (terms cluster.TokenTerms, err error) {
+	terms = cluster.TokenTerms{TTL: o.ttl, Name: strings.ToLower(strings.TrimSpace(o.name)), Uses: o.uses}
+	// An empty variable in a script must not make a token that is good for anything.
+	switch {
+	case o.ttl <= 0:
+		return terms, errors.New("--ttl must be above 0, such as 2h or 168h; every token expires")
+	case given("uses") && o.uses < 1:
+		return terms, errors.New("--uses must be at least 1; leave it out for any number")
+	case given("edgenode-name") && len(validation.IsDNS1123Subdomain(terms.Name)) > 0:
+		return terms, fmt.Errorf("%q cannot name a node; give --edgenode-name at most 253 letters, digits, '-' and '.'", o.name)
+	case !given("labels"):
+		return terms, nil
+	}
+	if terms.Labels, err = nodelabel.Parse(o.labels); err != nil {
+		return terms, err
+	}
+	if len(terms.Labels) == 0 {
+		return terms, errors.New("--labels is empty; give k=v,... or leave it out")
+	}
+	if problems := metavalidation.ValidateLabels(terms.Labels, field.NewPath("labels")); len(problems) > 0 {
+		return terms, fmt.Errorf("%w; correct --labels", problems[0])
+	}
+	return terms, nil
+}
+
 func gettoken(cmd *cobra.Command, f *clusterFlags, o gettokenOptions) error {
-	if o.ttl <= 0 {
-		return errors.New("--ttl must be above 0, such as 2h or 168h; every token expires")
+	terms, err := o.terms(cmd.Flags().Changed)
+	if err != nil {
+		return err
 	}
 	s, err := f.connect()
 	if err != nil {
@@ -77,8 +113,11 @@ func gettoken(cmd *cobra.Command, f *clusterFlags, o gettokenOptions) error {
 		if line, err = joinCommand(hubs, t); err != nil {
 			return err
 		}
+		if terms.Name != "" {
+			line += " --edgenode-name " + terms.Name
+		}
 	}
-	if err := s.Create(cmd.Context(), cluster.TokenSecret(s.cloudNamespace, t, o.ttl)); err != nil {
+	if err := s.Create(cmd.Context(), cluster.TokenSecret(s.cloudNamespace, t, terms)); err != nil {
 		return fmt.Errorf("recording the token: %w", err)
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), line)

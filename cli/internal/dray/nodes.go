@@ -35,6 +35,7 @@ type nodeView struct {
 	Since        time.Time         `json:"since"`
 	RuntimeReady bool              `json:"runtimeReady"`
 	Staging      bool              `json:"staging"`
+	Cloned       bool              `json:"cloned,omitempty"`
 	Runtime      api.Runtime       `json:"runtime,omitzero"`
 	Disk         api.Disk          `json:"disk,omitzero"`
 	Version      string            `json:"version,omitempty"`
@@ -44,16 +45,13 @@ type nodeView struct {
 
 func nodesCommand(f *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{Use: "nodes", Short: "List the joined nodes", Example: "  dray nodes -o wide", Args: cobra.NoArgs}
+	cmd.AddCommand(removeCommand(f))
 	output := outputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		s, err := f.connect()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = f.connected(func(cmd *cobra.Command, s *session, _ []string) error {
 		list, err := s.nodes(cmd.Context())
 		switch {
 		case err != nil:
-			return explain(err)
+			return err
 		case *output == formatJSON:
 			return writeJSON(cmd.OutOrStdout(), list)
 		case len(list.Nodes) == 0:
@@ -61,7 +59,7 @@ func nodesCommand(f *clusterFlags) *cobra.Command {
 			return nil
 		}
 		return writeNodes(cmd.OutOrStdout(), list.Nodes, *output == formatWide, time.Now())
-	}
+	})
 	return cmd
 }
 
@@ -91,6 +89,7 @@ func (s *session) nodes(ctx context.Context) (nodeList, error) {
 			Connected:    meta.IsStatusConditionTrue(status.Conditions, api.ConditionConnected),
 			RuntimeReady: meta.IsStatusConditionTrue(status.Conditions, api.ConditionRuntimeReady),
 			Staging:      meta.IsStatusConditionTrue(status.Conditions, api.ConditionStaging),
+			Cloned:       meta.IsStatusConditionTrue(status.Conditions, api.ConditionCloned),
 			Runtime:      status.Runtime, Disk: status.Disk, Version: status.Version, Platform: status.Platform,
 		}
 		if connected := meta.FindStatusCondition(status.Conditions, api.ConditionConnected); connected != nil {
@@ -113,6 +112,9 @@ func writeNodes(w io.Writer, nodes []nodeView, wide bool, now time.Time) error {
 			status = "Offline"
 		case !node.RuntimeReady:
 			status = "Connected,RuntimeUnavailable"
+		}
+		if node.Cloned {
+			status += ",Cloned"
 		}
 		switch {
 		case node.Staging:

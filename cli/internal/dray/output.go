@@ -45,6 +45,12 @@ func writeJSON[T any](w io.Writer, value T) error {
 	return encoder.Encode(value)
 }
 
+// say prints one line of a command's result.
+func say(cmd *cobra.Command, format string, args ...any) error {
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), text.Printable(fmt.Sprintf(format, args...)))
+	return err
+}
+
 // writeTable aligns rows. Cells may hold text from nodes and registries, so
 // each is made printable.
 func writeTable(w io.Writer, rows [][]string) error {

@@ -51,24 +51,20 @@ func statusCommand(f *clusterFlags) *cobra.Command {
 	}
 	output := outputFlag(cmd)
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the job's namespace (default: the context's)")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := f.connect()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = f.connected(func(cmd *cobra.Command, s *session, args []string) error {
 		job, err := s.findJob(cmd.Context(), args[0], cmp.Or(*namespace, s.namespace))
 		if err != nil {
-			return explain(err)
+			return err
 		}
 		view, err := s.view(cmd.Context(), job)
 		switch {
 		case err != nil:
-			return explain(err)
+			return err
 		case *output == formatJSON:
 			return writeJSON(cmd.OutOrStdout(), view)
 		}
 		return writeStatus(cmd.OutOrStdout(), view, *output == formatWide)
-	}
+	})
 	return cmd
 }
 

@@ -39,6 +39,7 @@ type options struct {
 	listen, metricsListen, advertise string
 	offlineTimeout, slotGrace        time.Duration
 	kubeedge, kruise, workloads      bool
+	limits                           hub.Limits
 	profiling                        bool
 	logging                          logging.Options
 }
@@ -62,6 +63,9 @@ func main() {
 	flags.BoolVar(&o.kubeedge, "kubeedge-adapter", true, "run KubeEdge's jobs; =false leaves them to KubeEdge")
 	flags.BoolVar(&o.kruise, "kruise-adapter", true, "run OpenKruise's jobs; =false leaves them to OpenKruise")
 	flags.BoolVar(&o.workloads, "workload-adapter", true, "keep the images of labelled workloads; =false watches none")
+	flags.IntVar(&o.limits.Handshakes, "max-handshakes", 1000, "connections that may be in their handshake at once")
+	flags.IntVar(&o.limits.LinksPerSecond, "max-links-per-second", 300, "nodes that may connect in a second; the rest are told when to come back")
+	flags.IntVar(&o.limits.EnrolmentsPerSecond, "max-enrolments-per-second", 50, "enrolment requests in a second, of which a join makes two")
 	flags.BoolVar(&o.profiling, "profiling", false, "serve Go's profiles under /debug/pprof/ on --metrics-listen")
 	o.logging.AddFlags(flags)
 	os.Exit(command.Main(root))
@@ -70,6 +74,9 @@ func main() {
 func run(ctx context.Context, o options) error {
 	if o.offlineTimeout <= 0 || o.slotGrace <= 0 {
 		return errors.New("--offline-timeout and --offline-slot-grace must be above 0, such as 24h and 2m")
+	}
+	if min(o.limits.Handshakes, o.limits.LinksPerSecond, o.limits.EnrolmentsPerSecond) < 1 {
+		return errors.New("--max-handshakes, --max-links-per-second and --max-enrolments-per-second must be at least 1")
 	}
 	log, err := o.logging.Logger(os.Stderr)
 	if err != nil {
@@ -106,7 +113,7 @@ func run(ctx context.Context, o options) error {
 		return err
 	}
 	logOf := func(name string) *slog.Logger { return log.With("module", name) }
-	h := hub.New(hub.Config{Cluster: k, Listener: hubListener, Addresses: addresses, Replica: replica, Log: logOf("hub")})
+	h := hub.New(hub.Config{Cluster: k, Listener: hubListener, Addresses: addresses, Replica: replica, Limits: o.limits, Log: logOf("hub")})
 	plans := planner.Planner{Cluster: k, OfflineTimeout: o.offlineTimeout, SlotGrace: o.slotGrace, Log: logOf("planner")}
 	sweeper := presence.Sweeper{Cluster: k, Log: logOf("presence")}
 	probes := health.Server{Listener: healthListener, Ready: h.Ready, Profiling: o.profiling}

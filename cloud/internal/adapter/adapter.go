@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/wake"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 )
@@ -24,6 +26,10 @@ const (
 	workers = 2
 	// progressDelay gathers a running job's changes into fewer writes.
 	progressDelay = 250 * time.Millisecond
+	// A large job's status is up to 512 KiB, and costs the API server more than
+	// the job itself. Its progress waits this long, and takes a share of one worker's time.
+	largeProgressDelay = 5 * time.Second
+	largeProgressShare = 4
 )
 
 // Kind translates between one foreign kind and ImageDelivery, with no I/O.
@@ -71,10 +77,23 @@ type adapter[J client.Object] struct {
 }
 
 func (a *adapter[J]) run(ctx context.Context, log *slog.Logger) (err error) {
-	jobLoop, orphanLoop := kube.NewLoop(ctx), kube.NewLoop(ctx)
+	jobLoop, progressLoop, orphanLoop := kube.NewLoop(ctx), kube.NewLoop(ctx), kube.NewLoop(ctx)
+	showProgress := func(job client.ObjectKey, d *api.ImageDelivery) {
+		if kube.Large(pullsOf(d)) {
+			progressLoop.AddAfter(job, largeProgressDelay)
+		} else {
+			jobLoop.AddAfter(job, progressDelay)
+		}
+	}
 	a.jobs, err = a.cluster.WatchResource(ctx, a.served.Resource, metav1.ListOptions{}, func(before, after *unstructured.Unstructured) {
 		if after != nil {
-			jobLoop.Add(client.ObjectKeyFromObject(after))
+			job, d := client.ObjectKeyFromObject(after), &api.ImageDelivery{}
+			_ = a.cluster.Cache.Get(ctx, cluster.DeliveryOf(after, a.cluster.Namespace), d, client.UnsafeDisableDeepCopy) // Without one, the job counts as small.
+			if before != nil && onlyStatusChanged(before, after) && !d.Status.Phase.Ended() {
+				showProgress(job, d)
+			} else {
+				jobLoop.AddSized(job, pullsOf(d), 0)
+			}
 		}
 		if before != nil {
 			orphanLoop.Add(cluster.DeliveryOf(before, a.cluster.Namespace))
@@ -88,25 +107,39 @@ func (a *adapter[J]) run(ctx context.Context, log *slog.Logger) (err error) {
 				orphanLoop.Add(client.ObjectKeyFromObject(d))
 				fallthrough
 			case ok && (after == nil || d.Status.Phase.Ended()):
-				jobLoop.Add(job)
+				jobLoop.AddSized(job, pullsOf(d), 0)
 			case ok:
-				jobLoop.AddAfter(job, progressDelay)
+				showProgress(job, d)
 			}
 		}),
 		kube.Watch(ctx, a.cluster, &api.ImageDeliverySlice{}, func(_, slice *api.ImageDeliverySlice) {
 			var d api.ImageDelivery
 			if slice != nil && a.cluster.Cache.Get(ctx, client.ObjectKey{Namespace: slice.Namespace, Name: slice.Spec.Delivery}, &d, client.UnsafeDisableDeepCopy) == nil {
 				if job, _, ok := a.served.OwnerOf(&d); ok {
-					jobLoop.AddAfter(job, progressDelay)
+					showProgress(job, &d)
 				}
 			}
 		}))
 	if err != nil {
 		return err
 	}
-	var collector sync.WaitGroup
-	defer collector.Wait()
-	collector.Go(func() { orphanLoop.Run(ctx, log, 1, Collector(a.cluster, a.served, a.jobs)) })
+	var others sync.WaitGroup
+	defer others.Wait()
+	others.Go(func() { progressLoop.Run(ctx, log, 1, a.reconcileAtLeisure) })
+	others.Go(func() { orphanLoop.Run(ctx, log, 1, Collector(a.cluster, a.served, a.jobs)) })
 	jobLoop.Run(ctx, log, workers, a.reconcile)
 	return nil
+}
+
+func (a *adapter[J]) reconcileAtLeisure(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	start := time.Now()
+	again, err := a.reconcile(ctx, key)
+	wake.Sleep(ctx, (largeProgressShare-1)*time.Since(start))
+	return again, err
+}
+
+func pullsOf(d *api.ImageDelivery) int { return int(d.Status.Desired) * len(d.Spec.Images) }
+
+func onlyStatusChanged(before, after *unstructured.Unstructured) bool {
+	return before.GetUID() == after.GetUID() && before.GetGeneration() == after.GetGeneration() && slices.Equal(before.GetFinalizers(), after.GetFinalizers())
 }

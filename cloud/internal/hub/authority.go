@@ -2,9 +2,12 @@ package hub
 
 import (
 	"context"
-	"errors"
+	"crypto/tls"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,57 +15,119 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/internal/cluster"
 	"drayage.dev/drayage/internal/pki"
+	"drayage.dev/drayage/internal/wake"
 )
 
-// publishedCA loads the CA, which the first replica to start makes, and puts
-// its public half where dray finds it.
-func (h *Hub) publishedCA(ctx context.Context) (pki.CA, error) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: h.Cluster.Namespace, Name: cluster.CASecret}}
-	err := h.Cluster.Live.Get(ctx, client.ObjectKeyFromObject(secret), secret)
-	if apierrors.IsNotFound(err) {
-		err = h.createCA(ctx, secret)
+const (
+	caInterval = 5 * time.Second
+	// certificateLife is how long a hub uses one key. Its certificate bears no
+	// end, since a node's clock decides nothing.
+	certificateLife = 24 * time.Hour
+)
+
+// authority keeps the hub's certificate under the CA that the cluster holds.
+type authority struct {
+	cluster   *kube.Cluster
+	addresses []string
+	current   atomic.Pointer[identity]
+}
+
+type identity struct {
+	ca           pki.CA
+	caHash       string
+	predecessors []string
+	certificate  *tls.Certificate
+	issued       time.Time
+}
+
+func (a *authority) certificate() *tls.Certificate { return a.current.Load().certificate }
+
+// successorOf names the CA to which a node should move from the one that it trusts, if any.
+func (a *authority) successorOf(caHash string) string {
+	if id := a.current.Load(); slices.Contains(id.predecessors, caHash) {
+		return id.caHash
+	}
+	return ""
+}
+
+// renewed returns old for as long as it will do.
+func renewed(old *identity, ca pki.CA, now time.Time) (*identity, error) {
+	next := &identity{ca: ca, caHash: pki.Hash(ca.Cert), predecessors: ca.Predecessors(), issued: now}
+	if old != nil && old.caHash == next.caHash && slices.Equal(old.predecessors, next.predecessors) && now.Sub(old.issued) < certificateLife {
+		return old, nil
+	}
+	var err error
+	next.certificate, err = ca.HubCertificate()
+	return next, err
+}
+
+func (h *Hub) followCA(ctx context.Context) {
+	for wake.Sleep(ctx, caInterval) {
+		_ = kube.Retry(ctx, h.Log, func() error { // It fails only when ctx is done.
+			changed, err := h.authority.refresh(ctx)
+			if changed {
+				h.Log.Info("the hub has a new certificate", "ca", h.authority.current.Load().caHash)
+				h.sessions.each((*session).wake)
+			}
+			return err
+		})
+	}
+}
+
+// refresh loads the CA, and puts its public half where dray finds it.
+func (a *authority) refresh(ctx context.Context) (changed bool, err error) {
+	old := a.current.Load()
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: a.cluster.Namespace, Name: cluster.CASecret}}
+	if err = a.cluster.Live.Get(ctx, client.ObjectKeyFromObject(secret), secret); apierrors.IsNotFound(err) {
+		err = a.create(ctx, secret, old)
 	}
 	if err != nil {
-		return pki.CA{}, fmt.Errorf("loading the CA: %w", err)
+		return false, fmt.Errorf("loading the CA: %w", err)
 	}
-	cert, certErr := pki.ParseCert(secret.Data[corev1.TLSCertKey])
-	key, keyErr := pki.ParseKey(secret.Data[corev1.TLSPrivateKeyKey])
-	if err := errors.Join(certErr, keyErr); err != nil {
-		return pki.CA{}, fmt.Errorf("the Secret %s/%s is damaged: %w; restore it from a backup, since joined nodes trust no other CA",
-			secret.Namespace, secret.Name, err)
+	ca, err := cluster.ReadCA(secret)
+	if err != nil {
+		return false, err
+	}
+	next, err := renewed(old, ca, time.Now())
+	if err != nil || next == old {
+		return false, err
 	}
 
-	public := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: h.Cluster.Namespace, Name: cluster.HubConfigMap}}
-	_, err = controllerutil.CreateOrUpdate(ctx, h.Cluster.Live, public, func() error {
-		public.Data = map[string]string{cluster.CAKey: string(pki.EncodeCert(cert)), cluster.AddressesKey: strings.Join(h.Addresses, ",")}
+	public := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: a.cluster.Namespace, Name: cluster.HubConfigMap}}
+	_, err = controllerutil.CreateOrUpdate(ctx, a.cluster.Live, public, func() error {
+		public.Data = map[string]string{cluster.CAKey: string(pki.EncodeCert(ca.Cert)), cluster.AddressesKey: strings.Join(a.addresses, ",")}
 		return nil
 	})
 	if err != nil {
-		return pki.CA{}, fmt.Errorf("publishing the CA: %w", err)
+		return false, fmt.Errorf("publishing the CA: %w", err)
 	}
-	return pki.CA{Cert: cert, Key: key}, nil
+	a.current.Store(next)
+	return true, nil
 }
 
-func (h *Hub) createCA(ctx context.Context, secret *corev1.Secret) error {
+// create makes the first CA. A hub that has one puts that back, since a new one
+// would lock every node out.
+func (a *authority) create(ctx context.Context, secret *corev1.Secret, old *identity) error {
 	ca, err := pki.NewCA()
+	if old != nil {
+		ca = old.ca
+	}
+	if err == nil {
+		err = cluster.WriteCA(secret, ca)
+	}
 	if err != nil {
 		return err
 	}
-	key, err := pki.EncodeKey(ca.Key)
-	if err != nil {
-		return err
-	}
-	secret.Type = corev1.SecretTypeTLS
-	secret.Data = map[string][]byte{corev1.TLSCertKey: pki.EncodeCert(ca.Cert), corev1.TLSPrivateKeyKey: key}
-	if err := h.Cluster.Live.Create(ctx, secret); !apierrors.IsNotFound(err) {
+	if err := a.cluster.Live.Create(ctx, secret); !apierrors.IsNotFound(err) {
 		return err
 	}
 	// Only a cloudcore that runs outside the cluster lacks its namespace.
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: secret.Namespace}}
-	if err := client.IgnoreAlreadyExists(h.Cluster.Live.Create(ctx, namespace)); err != nil {
+	if err := client.IgnoreAlreadyExists(a.cluster.Live.Create(ctx, namespace)); err != nil {
 		return fmt.Errorf("%w; run kubectl create namespace %s", err, namespace.Name)
 	}
-	return h.Cluster.Live.Create(ctx, secret)
+	return a.cluster.Live.Create(ctx, secret)
 }

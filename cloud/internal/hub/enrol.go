@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -17,8 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"drayage.dev/drayage/internal/cluster"
-	"drayage.dev/drayage/internal/token"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/messages"
 )
@@ -26,6 +23,10 @@ import (
 var errEnrolled = errors.New("the node has this name already")
 
 func (h *Hub) serveEnrolment(w http.ResponseWriter, r *http.Request) {
+	if err := h.door.admitEnrolment(time.Now()); err != nil {
+		h.deny(w, r, err)
+		return
+	}
 	var request messages.Enrolment
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, messages.MaxEnrolmentBytes))
 	if err != nil || proto.Unmarshal(body, &request) != nil {
@@ -48,7 +49,7 @@ func peerKey(r *http.Request) string {
 }
 
 func (h *Hub) enrol(ctx context.Context, request *messages.Enrolment, key string) error {
-	expiry, err := h.tokenExpiry(ctx, request.GetToken())
+	record, err := h.tokenRecord(ctx, request.GetToken())
 	if err != nil {
 		return err
 	}
@@ -68,17 +69,19 @@ func (h *Hub) enrol(ctx context.Context, request *messages.Enrolment, key string
 	case err == nil && existing.Spec.PublicKey == key:
 		// This grants nothing new, so a join can be finished after its token has run out.
 		return errEnrolled
-	case time.Now().After(expiry):
-		return refuse(http.StatusGone, "the token expired at %s; get a new one with dray gettoken", expiry.UTC().Format(time.RFC3339))
-	case err == nil:
+	}
+	labels, err := granted(record, request, key, time.Now())
+	switch {
+	case err != nil:
+		return err
+	case existing.UID != "":
 		return nameTaken(name)
 	case request.GetDryRun():
 		return nil
 	}
 
-	err = h.Cluster.Live.Create(ctx, &api.EdgeNode{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: request.GetLabels()},
-		Spec:       api.EdgeNodeSpec{PublicKey: key},
+	err = h.useToken(ctx, record, joiner(name, key), func() error {
+		return h.Cluster.Live.Create(ctx, &api.EdgeNode{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: api.EdgeNodeSpec{PublicKey: key}})
 	})
 	if apierrors.IsAlreadyExists(err) {
 		return nameTaken(name)
@@ -87,23 +90,6 @@ func (h *Hub) enrol(ctx context.Context, request *messages.Enrolment, key string
 		h.Log.Info("node enrolled", "node", name)
 	}
 	return err
-}
-
-func (h *Hub) tokenExpiry(ctx context.Context, encoded string) (time.Time, error) {
-	t, err := token.Parse(encoded)
-	if err != nil {
-		return time.Time{}, refuse(http.StatusUnauthorized, "%v", err)
-	}
-	var secret corev1.Secret
-	err = h.Cluster.Live.Get(ctx, client.ObjectKey{Namespace: h.Cluster.Namespace, Name: cluster.TokenSecretName(t)}, &secret)
-	if client.IgnoreNotFound(err) != nil {
-		return time.Time{}, err
-	}
-	expiry, genuine := cluster.TokenExpiry(&secret, t)
-	if !genuine {
-		return time.Time{}, refuse(http.StatusUnauthorized, "the token is wrong or has been revoked; get a new one with dray gettoken")
-	}
-	return expiry, nil
 }
 
 func checkNodeName(name string) error {
@@ -116,5 +102,5 @@ func checkNodeName(name string) error {
 
 func nameTaken(name string) error {
 	return refuse(http.StatusConflict,
-		"the name %[1]s is taken by a device with another key; choose another --edgenode-name, or free it with kubectl delete edgenode %[1]s", name)
+		"the name %[1]s is taken by a device with another key; choose another --edgenode-name, or free it with dray nodes remove %[1]s", name)
 }

@@ -18,6 +18,7 @@ import (
 
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/cloud/internal/presence"
+	"drayage.dev/drayage/internal/pki"
 	"drayage.dev/drayage/internal/wake"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
@@ -40,17 +41,22 @@ type Config struct {
 	Addresses []string
 	// Replica names this cloudcore among its peers.
 	Replica string
+	Limits  Limits
 	Log     *slog.Logger
 }
 
 // Hub serves nodes.
 type Hub struct {
 	Config
-	lease    *presence.Lease
-	board    *board
-	tasks    *taskBuilder
-	reports  *reportWriter
-	sessions *sessionSet
+	lease     *presence.Lease
+	board     *board
+	tasks     *taskBuilder
+	reports   *reportWriter
+	sessions  *sessionSet
+	door      *door
+	authority *authority
+	// tokenUses keeps this hub's own enrolments from racing for a token's count.
+	tokenUses sync.Mutex
 	// presenceLoop takes the names of nodes whose status may be out of date.
 	presenceLoop kube.Loop
 	ready        atomic.Bool
@@ -59,11 +65,13 @@ type Hub struct {
 // New prepares a hub.
 func New(config Config) *Hub {
 	return &Hub{
-		Config:   config,
-		lease:    presence.NewLease(config.Cluster, config.Replica),
-		board:    newBoard(),
-		tasks:    newTaskBuilder(config.Cluster),
-		sessions: newSessionSet(),
+		Config:    config,
+		lease:     presence.NewLease(config.Cluster, config.Replica),
+		board:     newBoard(),
+		tasks:     newTaskBuilder(config.Cluster),
+		sessions:  newSessionSet(),
+		door:      newDoor(config.Limits),
+		authority: &authority{cluster: config.Cluster, addresses: config.Addresses},
 	}
 }
 
@@ -76,8 +84,7 @@ func (h *Hub) Run(ctx context.Context) error {
 	defer cancel()
 	h.presenceLoop = kube.NewLoop(ctx)
 	h.reports = newReportWriter(ctx, h.Cluster, h.Log)
-	tlsConfig, err := h.prepare(ctx)
-	if err != nil {
+	if err := h.prepare(ctx); err != nil {
 		return err
 	}
 
@@ -87,8 +94,9 @@ func (h *Hub) Run(ctx context.Context) error {
 	background.Go(func() { h.shedWhileCutOff(ctx) })
 	background.Go(func() { h.reports.run(ctx) })
 	background.Go(func() { h.followSecrets(ctx) })
+	background.Go(func() { h.followCA(ctx) })
 
-	err = h.serve(ctx, tlsConfig)
+	err := h.serve(ctx)
 	cancel()
 	background.Wait()
 	h.leave(context.WithoutCancel(ctx))
@@ -96,44 +104,51 @@ func (h *Hub) Run(ctx context.Context) error {
 }
 
 // prepare returns once the hub can tell a node the whole truth.
-func (h *Hub) prepare(ctx context.Context) (config *tls.Config, err error) {
-	err = kube.Retry(ctx, h.Log, func() error {
-		ca, err := h.publishedCA(ctx)
-		if err != nil {
-			return err
-		}
-		if config, err = ca.ServerConfig(); err != nil {
+func (h *Hub) prepare(ctx context.Context) error {
+	err := kube.Retry(ctx, h.Log, func() error {
+		if _, err := h.authority.refresh(ctx); err != nil {
 			return err
 		}
 		return h.lease.Renew(ctx)
 	})
-	return config, errors.Join(err,
+	return errors.Join(err,
 		kube.Watch(ctx, h.Cluster, &api.ImageDeliverySlice{}, func(before, after *api.ImageDeliverySlice) {
 			h.wake(h.board.update(client.ObjectKeyFromObject(kube.Latest(before, after)), after))
 		}),
 		kube.Watch(ctx, h.Cluster, &api.EdgeNode{}, func(before, after *api.EdgeNode) {
-			h.presenceLoop.Add(client.ObjectKeyFromObject(kube.Latest(before, after)))
+			node := kube.Latest(before, after)
+			// A removal must not wait its turn behind a storm's writes.
+			if s := h.sessions.get(node.Name); s != nil && s.node.UID == node.UID && (after == nil || after.DeletionTimestamp != nil) {
+				s.end(errRemoved)
+			}
+			h.presenceLoop.Add(client.ObjectKeyFromObject(node))
 		}))
 }
 
-func (h *Hub) serve(ctx context.Context, tlsConfig *tls.Config) error {
+func (h *Hub) serve(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+messages.EnrolPath, h.serveEnrolment)
-	mux.HandleFunc("GET "+messages.LinkPath, h.serveLink)
+	mux.HandleFunc("GET "+messages.LinkPath, func(w http.ResponseWriter, r *http.Request) { h.serveLink(ctx, w, r) })
 	server := &http.Server{
 		Handler:        mux,
 		ReadTimeout:    handshakeTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		BaseContext:    func(net.Listener) context.Context { return ctx },
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateHijacked || state == http.StateClosed {
+				h.door.leave(conn.(*tls.Conn).NetConn())
+			}
+		},
 		// Balancers' probes and port scanners fail the handshake all day.
 		ErrorLog: slog.NewLogLogger(h.Log.Handler(), slog.LevelDebug),
 	}
+	server.SetKeepAlivesEnabled(false)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 
 	h.ready.Store(true)
 	defer h.ready.Store(false)
 	h.Log.Info("hub is serving", "address", h.Listener.Addr().String())
-	return server.Serve(tls.NewListener(h.Listener, tlsConfig))
+	return server.Serve(tls.NewListener(guardedListener{h.Listener, h.door}, pki.ServerConfig(h.authority.certificate)))
 }
 
 // shedWhileCutOff hangs up once the Lease has lapsed. The nodes count as offline
@@ -141,15 +156,16 @@ func (h *Hub) serve(ctx context.Context, tlsConfig *tls.Config) error {
 func (h *Hub) shedWhileCutOff(ctx context.Context) {
 	for wake.Sleep(ctx, time.Second) {
 		if !h.lease.Held() {
-			h.sessions.endAll(errCutOff)
+			h.sessions.each(func(s *session) { s.end(errCutOff) })
 		}
+		h.door.forgetQuietNodes(time.Now())
 	}
 }
 
 func (h *Hub) wake(nodes []jobs.Assignee) {
 	for _, node := range nodes {
 		if s := h.sessions.get(node.Name); s != nil {
-			s.wake.Notify()
+			s.wake()
 		}
 	}
 }

@@ -2,29 +2,33 @@ package hub
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"net/http"
 	"slices"
-	"sync"
+	"time"
 
 	"github.com/gorilla/websocket"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drayage.dev/drayage/cloud/internal/presence"
+	"drayage.dev/drayage/internal/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 	"drayage.dev/drayage/pkg/messages"
 )
 
-const socketBufferBytes = 1 << 10
+const (
+	socketBufferBytes = 1 << 10
+	maxRunNameBytes   = 32
+	// cloneWait keeps two devices with one key from spending their links on handshakes.
+	cloneWait = 5 * time.Minute
+)
 
-func (h *Hub) serveLink(w http.ResponseWriter, r *http.Request) {
-	node, err := h.authenticate(r.Context(), r.Header.Get(messages.NodeHeader), peerKey(r))
-	if err == nil && !slices.Contains(websocket.Subprotocols(r), messages.Protocol) {
-		err = refuse(http.StatusUpgradeRequired, "this hub speaks only %s; upgrade cloudcore before edgecore", messages.Protocol)
-	}
-	if err == nil && !h.lease.Held() {
-		err = errCutOff
-	}
+// serveLink returns once the link is open, which frees the HTTP server's buffers
+// and the stack that the handshake grew. The link lasts until life is done.
+func (h *Hub) serveLink(life context.Context, w http.ResponseWriter, r *http.Request) {
+	from := runOf(r.Header.Get(messages.RunHeader))
+	node, err := h.admit(r, from)
 	if err != nil {
 		h.deny(w, r, err)
 		return
@@ -34,71 +38,77 @@ func (h *Hub) serveLink(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return // Upgrade has answered.
 	}
-
-	log := h.Log.With("node", node.Name, "from", r.RemoteAddr)
-	log.Debug("node connected")
-	err = newSession(h, node, r.RemoteAddr, messages.NewConn(ws, messages.MaxNodeFrameBytes, func() {})).run(r.Context())
-	log.Info("node disconnected", "cause", err)
+	s := &session{
+		hub: h, node: jobs.Assignee{Name: node.Name, UID: node.UID}, address: r.RemoteAddr, run: from,
+		conn: messages.NewConn(ws, messages.MaxNodeFrameBytes, func() {}),
+	}
+	go func() {
+		h.Log.Debug("node connected", "node", s.node.Name, "from", s.address)
+		err := s.serve(life)
+		h.Log.Info("node disconnected", "node", s.node.Name, "from", s.address, "cause", err)
+	}()
 }
 
-func (h *Hub) authenticate(ctx context.Context, name, key string) (jobs.Assignee, error) {
+func (h *Hub) admit(r *http.Request, from run) (*api.EdgeNode, error) {
+	node, err := h.authenticate(r.Context(), r.Header.Get(messages.NodeHeader), peerKey(r))
+	switch {
+	case err != nil:
+		return nil, err
+	case !slices.Contains(websocket.Subprotocols(r), messages.Protocol):
+		return nil, refuse(http.StatusUpgradeRequired, "this hub speaks only %s; upgrade cloudcore before edgecore", messages.Protocol)
+	case !h.lease.Held():
+		return nil, errCutOff
+	case presence.Cloned(node) && presence.Connected(node) && from.displaced(node):
+		return nil, h.refuseClone(r.Context(), node, r.RemoteAddr)
+	}
+	return node, h.door.admitLink(node.Name, time.Now())
+}
+
+func (h *Hub) authenticate(ctx context.Context, name, key string) (*api.EdgeNode, error) {
 	if err := checkNodeName(name); err != nil {
-		return jobs.Assignee{}, err
+		return nil, err
 	}
 	// The cache may not have a node that enrolled a moment ago.
-	for _, from := range []client.Reader{h.Cluster.Cache, h.Cluster.Live} {
-		var node api.EdgeNode
-		if err := from.Get(ctx, client.ObjectKey{Name: name}, &node); client.IgnoreNotFound(err) != nil {
-			return jobs.Assignee{}, err
+	for i, from := range []client.Reader{h.Cluster.Cache, h.Cluster.Live} {
+		if i > 0 {
+			if err := h.door.admitStranger(time.Now()); err != nil {
+				return nil, err
+			}
 		}
-		if node.Spec.PublicKey == key {
-			return jobs.Assignee{Name: name, UID: node.UID}, nil
+		node := &api.EdgeNode{}
+		if err := from.Get(ctx, client.ObjectKey{Name: name}, node); client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		if node.Spec.PublicKey == key && node.DeletionTimestamp == nil {
+			return node, nil
 		}
 	}
-	return jobs.Assignee{}, refuse(http.StatusForbidden, "no EdgeNode named %s has this device's key; run edgecore join again", name)
+	return nil, refuse(http.StatusForbidden, "no EdgeNode named %s has this device's key; run edgecore join again", name)
 }
 
-var (
-	errReplaced = errors.New("a newer connection of the node replaced this one")
-	errCutOff   = errors.New("the hub has lost the API server")
-)
-
-// sessionSet holds each node's newest connection to this hub.
-type sessionSet struct {
-	mu     sync.Mutex
-	byName map[string]*session
-}
-
-func newSessionSet() *sessionSet { return &sessionSet{byName: map[string]*session{}} }
-
-func (set *sessionSet) add(s *session) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	if old := set.byName[s.node.Name]; old != nil {
-		old.end(errReplaced)
+// refuseClone leaves the node with the device that has it, and keeps the warning fresh.
+func (h *Hub) refuseClone(ctx context.Context, node *api.EdgeNode, address string) error {
+	if time.Since(node.Status.Takeovers.LastTime.Time) > cloneWait/2 {
+		presence.NoteTakeover(&node.Status, address, time.Now())
+		_ = h.Cluster.Live.Status().Update(ctx, node) // The next refusal tries again.
 	}
-	set.byName[s.node.Name] = s
+	return putOff(http.StatusConflict, cloneWait, "another device uses this node's key; on the copy, run edgecore reset and join under a name of its own")
 }
 
-// remove leaves a newer connection of the same node in place.
-func (set *sessionSet) remove(s *session) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	if set.byName[s.node.Name] == s {
-		delete(set.byName, s.node.Name)
-	}
+// run is one start of an edgecore. An early edgecore does not name it.
+type run struct {
+	name  string
+	links int
 }
 
-func (set *sessionSet) endAll(cause error) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	for _, s := range set.byName {
-		s.end(cause)
-	}
+func runOf(header string) (r run) {
+	_, _ = fmt.Sscan(header, &r.name, &r.links) // What is missing stays zero.
+	r.name = text.Clean(r.name, maxRunNameBytes)
+	return r
 }
 
-func (set *sessionSet) get(name string) *session {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	return set.byName[name]
+// displaced reports whether another run has had the node since this one did.
+func (r run) displaced(node *api.EdgeNode) bool {
+	latest := node.Status.Connection.Run
+	return r.links > 0 && latest != "" && latest != r.name
 }

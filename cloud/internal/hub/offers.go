@@ -3,6 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"strings"
 
@@ -18,7 +19,7 @@ import (
 // offer is one task as one node is to have it.
 type offer struct {
 	// task is shared between nodes, and replaced when its credentials change.
-	task  *messages.Task
+	task  *sharedTask
 	slice client.ObjectKey
 	// digests and members are the slice's.
 	digests []string
@@ -36,12 +37,15 @@ func (s *session) offers(ctx context.Context) ([]offer, error) {
 		return cmp.Or(a.slice.CreationTimestamp.Compare(b.slice.CreationTimestamp.Time), cmp.Compare(a.slice.Name, b.slice.Name))
 	})
 	var offers []offer
+	offered, room := map[string]bool{}, messages.MaxHubFrameBytes
 	for _, p := range postings {
 		task, err := s.hub.tasks.of(ctx, p.slice)
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(offers, func(o offer) bool { return o.Task == p.taskOf(s.node) }) {
+		// A task that does not fit waits for those before it to end.
+		if id := p.taskOf(s.node); !offered[id] && task.bytes <= room && len(offers) < messages.MaxTasks {
+			offered[id], room = true, room-task.bytes
 			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.slice.Spec.Digests, len(p.slice.Spec.Nodes), p.nodes[s.node]})
 		}
 	}
@@ -78,7 +82,7 @@ func (s *session) replaceOffers(offers []offer) bool {
 	defer s.mu.Unlock()
 	same := slices.EqualFunc(s.offered, offers, func(a, b offer) bool {
 		return a.slice == b.slice && a.Task == b.Task && a.Suspended == b.Suspended && slices.Equal(a.digests, b.digests) &&
-			(a.task == b.task || proto.Equal(a.task, b.task))
+			(a.task == b.task || proto.Equal(a.task.Task, b.task.Task))
 	})
 	s.offered = offers
 	return !same
@@ -95,15 +99,24 @@ func (s *session) offerOf(task string) (offer, bool) {
 	return offer{}, false
 }
 
-func taskSet(offers []offer) *messages.HubFrame {
-	set := &messages.TaskSet{}
-	for _, o := range offers {
-		task := proto.CloneOf(o.task)
-		task.Id, task.Origin, task.Revision, task.Suspended = o.Task, o.slice.String(), o.Revision, o.Suspended
-		for i, digest := range o.digests[:min(len(o.digests), len(task.GetImages()))] {
-			task.Images[i].Digest = digest
-		}
-		set.Tasks = append(set.Tasks, task)
+// taskSet gives the frame in parts, a task in each.
+func taskSet(offers []offer) iter.Seq[proto.Message] {
+	part := func(tasks ...*messages.Task) proto.Message {
+		return &messages.HubFrame{Body: &messages.HubFrame_Tasks{Tasks: &messages.TaskSet{Tasks: tasks}}}
 	}
-	return &messages.HubFrame{Body: &messages.HubFrame_Tasks{Tasks: set}}
+	return func(yield func(proto.Message) bool) {
+		more := yield(part())
+		for i := 0; more && i < len(offers); i++ {
+			more = yield(part(offers[i].forNode()))
+		}
+	}
+}
+
+func (o offer) forNode() *messages.Task {
+	task := proto.CloneOf(o.task.Task)
+	task.Id, task.Origin, task.Revision, task.Suspended = o.Task, o.slice.String(), o.Revision, o.Suspended
+	for i, digest := range o.digests[:min(len(o.digests), len(task.GetImages()))] {
+		task.Images[i].Digest = digest
+	}
+	return task
 }

@@ -9,15 +9,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/cloud/internal/presence"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
 
-var errRemoved = errors.New("the EdgeNode was deleted")
-
 // recordPresence makes an EdgeNode and this hub's connection to it agree. It
 // never clears a connection that another hub has recorded.
-func (h *Hub) recordPresence(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+func (h *Hub) recordPresence(ctx context.Context, key client.ObjectKey) (again time.Duration, _ error) {
 	s := h.sessions.get(key.Name)
 	node := &api.EdgeNode{}
 	if err := h.Cluster.Cache.Get(ctx, key, node); client.IgnoreNotFound(err) != nil {
@@ -39,15 +38,19 @@ func (h *Hub) recordPresence(ctx context.Context, key client.ObjectKey) (time.Du
 	case s.sequence != 0 && !mine && before.Connection.Sequence > s.sequence:
 		s.end(errReplaced)
 	default:
-		connection := api.Connection{Hub: h.lease.Holder, Sequence: s.sequence, Address: s.address}
+		connection := api.Connection{Hub: h.lease.Holder, Sequence: s.sequence, Address: s.address, Run: s.run.name}
 		if s.sequence == 0 {
 			connection.Sequence = before.Connection.Sequence + 1
+			if s.run.displaced(node) {
+				presence.NoteTakeover(&node.Status, s.address, time.Now())
+			}
 		}
 		presence.SetConnected(&node.Status, connection, s.latestInfo())
+		again = kube.Until(presence.ExpireTakeovers(&node.Status, time.Now()))
 	}
 
 	if equality.Semantic.DeepEqual(before, &node.Status) {
-		return 0, nil
+		return again, nil
 	}
 	if err := h.Cluster.Live.Status().Update(ctx, node); err != nil {
 		return 0, client.IgnoreNotFound(err)
@@ -55,7 +58,7 @@ func (h *Hub) recordPresence(ctx context.Context, key client.ObjectKey) (time.Du
 	if s != nil {
 		s.sequence = node.Status.Connection.Sequence
 	}
-	return 0, nil
+	return again, nil
 }
 
 // leave marks this hub's nodes offline for as long as a shutdown may take.

@@ -4,25 +4,41 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
+	"time"
 )
 
 // refusal is an answer that the person at the device can act on.
 type refusal struct {
 	status  int
 	message string
+	// retryAfter, if set, is when the caller should come back.
+	retryAfter time.Duration
 }
 
 func (r *refusal) Error() string { return r.message }
 
 func refuse(status int, format string, args ...any) error {
-	return &refusal{status, fmt.Sprintf(format, args...)}
+	return &refusal{status: status, message: fmt.Sprintf(format, args...)}
 }
+
+// putOff refuses a request that came too soon.
+func putOff(status int, wait time.Duration, why string) error {
+	return &refusal{status, fmt.Sprintf("%s; try again in %d s", why, wholeSeconds(wait)), wait}
+}
+
+func wholeSeconds(d time.Duration) int { return int((d + time.Second - 1) / time.Second) }
 
 // deny answers a request that failed. What went wrong inside the cluster is
 // for the log, not for a caller who may be a stranger.
 func (h *Hub) deny(w http.ResponseWriter, r *http.Request, err error) {
-	h.Log.Warn("refused a request", "path", r.URL.Path, "from", r.RemoteAddr, "error", err)
+	if h.door.refusalLog.Allow() {
+		h.Log.Warn("refused a request", "path", r.URL.Path, "from", r.RemoteAddr, "error", err)
+	}
 	if refused, ok := errors.AsType[*refusal](err); ok {
+		if refused.retryAfter > 0 {
+			w.Header().Set("Retry-After", strconv.Itoa(wholeSeconds(refused.retryAfter)))
+		}
 		http.Error(w, refused.message, refused.status)
 		return
 	}

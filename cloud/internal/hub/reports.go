@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"encoding/json"
 	"log/slog"
 	"maps"
 	"reflect"
@@ -30,13 +31,6 @@ const (
 	maxImageBytes = 1 << 40
 )
 
-func holdFor(r *messages.Report, members int) time.Duration {
-	if r.Ended() {
-		return 0
-	}
-	return time.Duration(members) * progressHold
-}
-
 // reportWriter takes reports to their slices. A node's final report is written
 // at once when no write is in flight for that slice, and otherwise shares the next.
 type reportWriter struct {
@@ -62,14 +56,18 @@ func newReportWriter(ctx context.Context, c *kube.Cluster, log *slog.Logger) *re
 
 func (w *reportWriter) run(ctx context.Context) { w.loop.Run(ctx, w.log, reportWriters, w.flush) }
 
-func (w *reportWriter) submit(slice client.ObjectKey, report api.NodeReport, hold time.Duration, acknowledge func(string, int64)) {
+func (w *reportWriter) submit(o offer, report api.NodeReport, ended bool, acknowledge func(string, int64)) {
+	slice, hold := o.slice, time.Duration(o.members)*progressHold
+	if ended {
+		hold = 0
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.pending[slice] == nil {
 		w.pending[slice] = batch{}
 	}
 	w.pending[slice][report.Name] = &submission{report, acknowledge}
-	w.loop.AddAfter(slice, hold)
+	w.loop.AddSized(slice, o.members*len(report.Images), hold)
 }
 
 func (w *reportWriter) flush(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
@@ -131,7 +129,7 @@ var (
 func nodeReport(node jobs.Assignee, r *messages.Report) api.NodeReport {
 	out := api.NodeReport{Name: node.Name, UID: node.UID, Task: r.GetTaskId(), Revision: r.GetRevision(), Time: new(metav1.Now().Rfc3339Copy())}
 	for _, image := range r.GetImages() {
-		entry := api.ImageReport{Phase: phaseOf(image.GetPhase()), Reason: image.GetReason(), Message: text.Clean(image.GetMessage(), messages.MaxMessageBytes)}
+		entry := api.ImageReport{Phase: phaseOf(image.GetPhase()), Reason: image.GetReason(), Message: storable(image.GetMessage())}
 		if !reasonForm.MatchString(entry.Reason) || (entry.Reason == "" && entry.Phase == api.PhaseFailed) {
 			entry.Reason = reason.PullFailed
 		}
@@ -144,6 +142,19 @@ func nodeReport(node jobs.Assignee, r *messages.Report) api.NodeReport {
 		out.Images = append(out.Images, entry)
 	}
 	return out
+}
+
+// storable cuts a message by its size as JSON, in which one character may take
+// six bytes. A slice that grew past etcd's limit would hold up all its nodes.
+func storable(message string) string {
+	const quotingBytes = 64
+	for limit := messages.MaxMessageBytes; message != ""; limit /= 2 {
+		message = text.Clean(message, limit)
+		if encoded, _ := json.Marshal(message); len(encoded) <= messages.MaxMessageBytes+quotingBytes {
+			break
+		}
+	}
+	return message
 }
 
 func phaseOf(p messages.Phase) api.Phase {

@@ -3,76 +3,91 @@ package hub
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"drayage.dev/drayage/internal/wake"
 	"drayage.dev/drayage/pkg/jobs"
 	"drayage.dev/drayage/pkg/messages"
 )
 
+// What a node may send, counted in small frames. The burst lets it report twice on every task at once.
 const (
-	retryInterval = 2 * time.Second
-	forever       = 365 * 24 * time.Hour
+	framesPerSecond = 100
+	frameBurst      = 2*messages.MaxTasks + 500
+	smallFrameBytes = 16 << 10
+	// infoCost is high because each info is a write to the API server.
+	infoCost = 50
 )
 
-// session is one connection of one node: a reader and a writer. Nothing queues
-// for the writer; it wakes and sends the latest state, so a slow node costs
-// the hub no memory and delays no other.
+// The causes for which a hub ends a link and tells the node.
+var (
+	errReplaced = farewell("a newer connection of the node replaced this one")
+	errCutOff   = farewell("the hub has lost the API server")
+	errRemoved  = farewell("the EdgeNode was deleted")
+	errFlood    = farewell(fmt.Sprintf("the node sent more than %d messages a second", framesPerSecond))
+)
+
+type farewell string
+
+func (f farewell) Error() string { return string(f) }
+
+// session is one connection of one node. It always has a reader, and a writer
+// only while there is news.
 type session struct {
 	hub     *Hub
 	node    jobs.Assignee
 	address string
+	run     run
 	conn    *messages.Conn
-	wake    wake.Signal
-	end     context.CancelCauseFunc
+	// life lasts until end is called.
+	life context.Context
+	end  context.CancelCauseFunc
 
-	// held belongs to the writer: tasks that the node has and the cache may not know yet.
-	held []*messages.HeldTask
+	writer
 	// sequence belongs to the node's presence worker; 0 until it is recorded.
 	sequence int64
 
 	mu      sync.Mutex
 	info    *messages.NodeInfo
-	offered []offer          // The set last sent. The node may report on these alone.
+	offered []offer          // The current set. The node may report on these alone.
 	acks    map[string]int64 // Revisions to acknowledge, by task.
 }
 
-func newSession(h *Hub, node jobs.Assignee, address string, conn *messages.Conn) *session {
-	return &session{hub: h, node: node, address: address, conn: conn, wake: wake.New()}
+func (s *session) serve(ctx context.Context) error {
+	s.life, s.end = context.WithCancelCause(ctx)
+	context.AfterFunc(s.life, func() {
+		if why, ok := errors.AsType[farewell](context.Cause(s.life)); ok {
+			_ = s.conn.Refuse(string(why))
+			return
+		}
+		_ = s.conn.Close()
+	})
+	s.end(s.read())
+	return context.Cause(s.life)
 }
 
-func (s *session) run(ctx context.Context) error {
-	ctx, s.end = context.WithCancelCause(ctx)
-	defer s.end(nil)
-	context.AfterFunc(ctx, func() { _ = s.conn.Close() })
-
-	var first messages.NodeFrame
-	if err := s.conn.Receive(&first); err != nil {
+func (s *session) read() error {
+	allowance := rate.NewLimiter(framesPerSecond, frameBurst)
+	spend := func(frames int) error {
+		if !allowance.AllowN(time.Now(), frames) {
+			return errFlood
+		}
+		return nil
+	}
+	s.conn.Police(func(bytes int) error { return spend(1 + bytes/smallFrameBytes) })
+	if err := s.greet(); err != nil {
 		return err
 	}
-	if first.GetHello() == nil {
-		return errors.New("the first frame was not a hello")
-	}
-	s.info, s.held = first.GetHello().GetInfo(), first.GetHello().GetHeld()
-
 	s.hub.sessions.add(s)
 	s.presenceChanged()
 	defer s.presenceChanged()
 	defer s.hub.sessions.remove(s)
+	s.wake()
 
-	var writer sync.WaitGroup
-	writer.Go(func() { s.end(s.write(ctx)) })
-	s.end(s.read())
-	writer.Wait()
-	return context.Cause(ctx)
-}
-
-func (s *session) presenceChanged() { s.hub.presenceLoop.Add(client.ObjectKey{Name: s.node.Name}) }
-
-func (s *session) read() error {
 	for {
 		var frame messages.NodeFrame
 		if err := s.conn.Receive(&frame); err != nil {
@@ -80,65 +95,40 @@ func (s *session) read() error {
 		}
 		switch body := frame.GetBody().(type) {
 		case *messages.NodeFrame_Info:
-			s.mu.Lock()
-			s.info = body.Info
-			s.mu.Unlock()
+			if err := spend(infoCost); err != nil {
+				return err
+			}
+			s.setInfo(body.Info)
 			s.presenceChanged()
 		case *messages.NodeFrame_Report:
 			if o, ok := s.offerOf(body.Report.GetTaskId()); ok && len(body.Report.GetImages()) == len(o.task.GetImages()) {
-				s.hub.reports.submit(o.slice, nodeReport(s.node, body.Report), holdFor(body.Report, o.members), s.acknowledge)
+				s.hub.reports.submit(o, nodeReport(s.node, body.Report), body.Report.Ended(), s.acknowledge)
 			}
 		}
 	}
 }
 
-func (s *session) write(ctx context.Context) error {
-	for sent := false; ; {
-		if err := s.sendAcks(); err != nil {
-			return err
-		}
-		offers, err := s.offers(ctx)
-		switch {
-		case err != nil && ctx.Err() == nil:
-			s.hub.Log.Warn("cannot work out a node's tasks yet", "node", s.node.Name, "error", err)
-		case err == nil && (s.replaceOffers(offers) || !sent):
-			if err := s.conn.Send(taskSet(offers)); err != nil {
-				return err
-			}
-			sent = true
-		}
-		wait := forever
-		if err != nil || len(s.held) > 0 {
-			wait = retryInterval
-		}
-		if !s.wake.Wait(ctx, wait) {
-			return ctx.Err()
-		}
+func (s *session) greet() error {
+	var first messages.NodeFrame
+	if err := s.conn.Receive(&first); err != nil {
+		return err
 	}
+	hello := first.GetHello()
+	if hello == nil {
+		return farewell("the first frame was not a hello")
+	}
+	s.setInfo(hello.GetInfo())
+	// Each may cost an API read. Past the limit, the cache alone decides.
+	s.held = append(s.held, hello.GetHeld()[:min(len(hello.GetHeld()), messages.MaxTasks)]...)
+	return nil
 }
 
-func (s *session) acknowledge(task string, revision int64) {
+func (s *session) presenceChanged() { s.hub.presenceLoop.Add(client.ObjectKey{Name: s.node.Name}) }
+
+func (s *session) setInfo(info *messages.NodeInfo) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.acks == nil {
-		s.acks = map[string]int64{}
-	}
-	s.acks[task] = max(s.acks[task], revision)
-	s.wake.Notify()
-}
-
-func (s *session) sendAcks() error {
-	s.mu.Lock()
-	acks := s.acks
-	s.acks = nil
-	s.mu.Unlock()
-	for task, revision := range acks {
-		ack := &messages.Ack{TaskId: task, Revision: revision}
-		if err := s.conn.Send(&messages.HubFrame{Body: &messages.HubFrame_Ack{Ack: ack}}); err != nil {
-			return err
-		}
-	}
-	return nil
+	s.info = info
 }
 
 func (s *session) latestInfo() *messages.NodeInfo {

@@ -27,6 +27,18 @@ import (
 // Watching them would take the right to list every Secret in the cluster.
 const secretInterval = 2 * time.Second
 
+// sharedTask is a task without what differs from node to node.
+type sharedTask struct {
+	*messages.Task
+	// bytes is the most that it takes of a frame, with those parts too.
+	bytes int
+}
+
+func share(task *messages.Task) *sharedTask {
+	const namesBytes, digestBytes = 512, 160
+	return &sharedTask{task, proto.Size(task) + namesBytes + digestBytes*len(task.GetImages())}
+}
+
 // taskBuilder turns a slice's work and Secrets into the task that nodes get,
 // once for all of them.
 type taskBuilder struct {
@@ -34,20 +46,20 @@ type taskBuilder struct {
 	building singleflight.Group
 
 	mu    sync.Mutex
-	built map[string]*messages.Task
+	built map[string]*sharedTask
 	// forbidden holds since when each Secret has been refused to cloudcore.
 	forbidden map[client.ObjectKey]time.Time
 }
 
 func newTaskBuilder(c *kube.Cluster) *taskBuilder {
-	return &taskBuilder{cluster: c, built: map[string]*messages.Task{}, forbidden: map[client.ObjectKey]time.Time{}}
+	return &taskBuilder{cluster: c, built: map[string]*sharedTask{}, forbidden: map[client.ObjectKey]time.Time{}}
 }
 
 // taskKey has the namespace in it, so that a slice cannot borrow another
 // namespace's credentials by copying a task's ID.
 func taskKey(slice *api.ImageDeliverySlice) string { return slice.Namespace + "/" + slice.Spec.Task }
 
-func (b *taskBuilder) of(ctx context.Context, slice *api.ImageDeliverySlice) (*messages.Task, error) {
+func (b *taskBuilder) of(ctx context.Context, slice *api.ImageDeliverySlice) (*sharedTask, error) {
 	if task := b.cached(taskKey(slice)); task != nil {
 		return task, nil
 	}
@@ -55,10 +67,10 @@ func (b *taskBuilder) of(ctx context.Context, slice *api.ImageDeliverySlice) (*m
 		// Other nodes wait for this, so it must outlast this node's connection.
 		return b.build(context.WithoutCancel(ctx), slice, map[client.ObjectKey]pullsecret.Keyring{})
 	})
-	return task.(*messages.Task), err
+	return task.(*sharedTask), err
 }
 
-func (b *taskBuilder) cached(key string) *messages.Task {
+func (b *taskBuilder) cached(key string) *sharedTask {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.built[key]
@@ -66,7 +78,7 @@ func (b *taskBuilder) cached(key string) *messages.Task {
 
 // build reads the Secrets that are not yet in read. One that is unusable adds
 // no login; the planner has said so on the job.
-func (b *taskBuilder) build(ctx context.Context, slice *api.ImageDeliverySlice, read map[client.ObjectKey]pullsecret.Keyring) (*messages.Task, error) {
+func (b *taskBuilder) build(ctx context.Context, slice *api.ImageDeliverySlice, read map[client.ObjectKey]pullsecret.Keyring) (*sharedTask, error) {
 	var keyring pullsecret.Keyring
 	for _, secret := range slice.Spec.Work.PullSecrets {
 		if !jobs.MayUse(slice.Namespace, secret, b.cluster.Namespace) {
@@ -82,7 +94,7 @@ func (b *taskBuilder) build(ctx context.Context, slice *api.ImageDeliverySlice, 
 		}
 		keyring = append(keyring, read[key]...)
 	}
-	task := taskOf(slice, keyring)
+	task := share(taskOf(slice, keyring))
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.built[taskKey(slice)] = task
@@ -105,7 +117,7 @@ func (b *taskBuilder) settled(key client.ObjectKey, err error) bool {
 func (b *taskBuilder) keepOnly(keys map[string][]*posting) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	maps.DeleteFunc(b.built, func(key string, _ *messages.Task) bool { return keys[key] == nil })
+	maps.DeleteFunc(b.built, func(key string, _ *sharedTask) bool { return keys[key] == nil })
 }
 
 // followSecrets sends connected nodes their new credentials when a Secret
@@ -129,7 +141,7 @@ func (h *Hub) followSecrets(ctx context.Context) {
 				continue
 			}
 			before := h.tasks.cached(key)
-			if after, err := h.tasks.build(ctx, postings[0].slice, read); err == nil && !proto.Equal(before, after) {
+			if after, err := h.tasks.build(ctx, postings[0].slice, read); err == nil && (before == nil || !proto.Equal(before.Task, after.Task)) {
 				for _, p := range postings {
 					h.wake(slices.Collect(maps.Keys(p.nodes)))
 				}

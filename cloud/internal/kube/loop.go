@@ -9,7 +9,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 )
+
+// smallPulls is the most that an object may cover and still go first.
+const smallPulls = 100
 
 // Reconcile brings one object nearer its wanted state. It returns how long to
 // wait before doing so again unasked; 0 for never.
@@ -19,15 +23,34 @@ type Reconcile func(context.Context, client.ObjectKey) (time.Duration, error)
 // Unlike a controller-runtime manager, it can end with a term of leadership
 // while the process and its connections live on.
 type Loop struct {
-	workqueue.TypedRateLimitingInterface[client.ObjectKey]
+	queue priorityqueue.PriorityQueue[client.ObjectKey]
 }
 
 // NewLoop returns a Loop that lasts until ctx is done.
 func NewLoop(ctx context.Context) Loop {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[client.ObjectKey](5*time.Millisecond, 10*time.Second)
-	loop := Loop{workqueue.NewTypedRateLimitingQueue(backoff)}
-	context.AfterFunc(ctx, loop.ShutDown)
-	return loop
+	queue := priorityqueue.New("", func(o *priorityqueue.Opts[client.ObjectKey]) { o.RateLimiter = backoff })
+	context.AfterFunc(ctx, queue.ShutDown)
+	return Loop{queue}
+}
+
+// Add asks for a key to be reconciled.
+func (l Loop) Add(key client.ObjectKey) { l.queue.Add(key) }
+
+// AddAfter is Add after a wait, unless the key is due sooner.
+func (l Loop) AddAfter(key client.ObjectKey, wait time.Duration) { l.queue.AddAfter(key, wait) }
+
+// Large reports whether an object that covers this many pulls is costly to write.
+func Large(pulls int) bool { return pulls > smallPulls }
+
+// AddSized is AddAfter for an object that covers this many pulls. A large one
+// lets all others go first, since they take little of its time.
+func (l Loop) AddSized(key client.ObjectKey, pulls int, wait time.Duration) {
+	options := priorityqueue.AddOpts{After: wait}
+	if Large(pulls) {
+		options.Priority = new(-1)
+	}
+	l.queue.AddWithOpts(options, key)
 }
 
 // Run works until the loop ends.
@@ -35,28 +58,32 @@ func (l Loop) Run(ctx context.Context, log *slog.Logger, workers int, reconcile 
 	var wg sync.WaitGroup
 	for range workers {
 		wg.Go(func() {
-			for key, done := l.Get(); !done && ctx.Err() == nil; key, done = l.Get() {
-				l.step(ctx, log, key, reconcile)
+			for l.step(ctx, log, reconcile) {
 			}
 		})
 	}
 	wg.Wait()
 }
 
-func (l Loop) step(ctx context.Context, log *slog.Logger, key client.ObjectKey, reconcile Reconcile) {
-	defer l.Done(key)
+func (l Loop) step(ctx context.Context, log *slog.Logger, reconcile Reconcile) (more bool) {
+	key, priority, done := l.queue.GetWithPriority()
+	if done || ctx.Err() != nil {
+		return false
+	}
+	defer l.queue.Done(key)
 	again, err := reconcile(ctx, key)
 	if err != nil {
 		if !apierrors.IsConflict(err) && ctx.Err() == nil {
 			log.Warn("will try again", "object", key, "error", err)
 		}
-		l.AddRateLimited(key)
-		return
+		l.queue.AddWithOpts(priorityqueue.AddOpts{RateLimited: true, Priority: &priority}, key)
+		return true
 	}
-	l.Forget(key)
+	l.queue.Forget(key)
 	if again > 0 {
-		l.AddAfter(key, again)
+		l.queue.AddWithOpts(priorityqueue.AddOpts{After: again, Priority: &priority}, key)
 	}
+	return true
 }
 
 // Until turns a moment into a Reconcile's wait.

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +19,12 @@ func (c *Cluster) Gone(ctx context.Context, key client.ObjectKey, uid types.UID,
 	if apierrors.IsNotFound(err) {
 		return true, nil
 	}
-	return err == nil && (into.GetUID() != uid || into.GetDeletionTimestamp() != nil), err
+	return err == nil && departed(into, uid), err
+}
+
+// departed spares an owner that is being deleted with its dependents orphaned.
+func departed(o metav1.Object, uid types.UID) bool {
+	return o.GetUID() != uid || (o.GetDeletionTimestamp() != nil && !slices.Contains(o.GetFinalizers(), metav1.FinalizerOrphanDependents))
 }
 
 // Delete removes this very object, and not a successor of the same name.

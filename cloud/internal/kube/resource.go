@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"maps"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -86,8 +85,7 @@ func (r *Resource) Gone(ctx context.Context, key client.ObjectKey, uid types.UID
 	if err != nil {
 		return false, err
 	}
-	leaving := o.GetDeletionTimestamp() != nil && !slices.Contains(o.GetFinalizers(), metav1.FinalizerOrphanDependents)
-	return o.GetUID() != uid || leaving || !r.only.Matches(labels.Set(o.GetLabels())), nil
+	return departed(o, uid) || !r.only.Matches(labels.Set(o.GetLabels())), nil
 }
 
 // Create makes an object, unless it exists.

@@ -20,45 +20,71 @@ import (
 type fleet struct {
 	cluster *kube.Cluster
 
-	mu       sync.Mutex
-	snapshot map[string]jobs.Node
+	mu    sync.Mutex
+	edges map[string]*api.EdgeNode
+	twins map[string]*corev1.Node
+	nodes map[string]jobs.Node
+	// shared means that a plan may be reading nodes, so a change needs a copy.
+	shared bool
 }
 
-// watch calls changed after each change that could alter a plan.
-func (f *fleet) watch(ctx context.Context, changed func()) error {
-	invalidate := func() {
-		f.mu.Lock()
-		f.snapshot = nil
-		f.mu.Unlock()
-		changed()
-	}
+func newFleet(c *kube.Cluster) *fleet {
+	return &fleet{cluster: c, edges: map[string]*api.EdgeNode{}, twins: map[string]*corev1.Node{}, nodes: map[string]jobs.Node{}}
+}
+
+// watch calls changed, with the size of the fleet, after each change that could alter a plan.
+func (f *fleet) watch(ctx context.Context, changed func(nodes int)) error {
 	return errors.Join(
 		kube.Watch(ctx, f.cluster, &api.EdgeNode{}, func(before, after *api.EdgeNode) {
-			if before == nil || after == nil || !reflect.DeepEqual(jobs.NodeOf(before, nil), jobs.NodeOf(after, nil)) {
-				invalidate()
-			}
+			record(f, f.edges, kube.Latest(before, after).Name, after, changed)
 		}),
 		kube.Watch(ctx, f.cluster, &corev1.Node{}, func(before, after *corev1.Node) {
-			if before == nil || after == nil || !maps.Equal(before.Labels, after.Labels) || !reflect.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
-				invalidate()
-			}
+			record(f, f.twins, kube.Latest(before, after).Name, after, changed)
 		}))
 }
 
-func (f *fleet) cached(ctx context.Context) (map[string]jobs.Node, error) {
+func record[T api.EdgeNode | corev1.Node](f *fleet, objects map[string]*T, name string, object *T, changed func(nodes int)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var err error
-	if f.snapshot == nil {
-		f.snapshot, err = listNodes(ctx, f.cluster.Cache)
+	if objects[name] = object; object == nil {
+		delete(objects, name)
 	}
-	return f.snapshot, err
+	var node jobs.Node
+	if edge := f.edges[name]; edge != nil {
+		node = nodeOf(edge, f.twins[name])
+	}
+	if reflect.DeepEqual(node, f.nodes[name]) {
+		return
+	}
+	if f.shared {
+		f.nodes, f.shared = maps.Clone(f.nodes), false
+	}
+	if f.nodes[name] = node; node.UID == "" {
+		delete(f.nodes, name)
+	}
+	changed(len(f.nodes))
+}
+
+func (f *fleet) cached() map[string]jobs.Node {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.shared = true
+	return f.nodes
+}
+
+func nodeOf(edge *api.EdgeNode, twin *corev1.Node) jobs.Node {
+	if twin == nil {
+		return jobs.NodeOf(edge, nil)
+	}
+	node := jobs.NodeOf(edge, twin.Labels)
+	node.Taints = twin.Spec.Taints
+	return node
 }
 
 func listNodes(ctx context.Context, from client.Reader) (map[string]jobs.Node, error) {
 	var edges api.EdgeNodeList
 	var nodes corev1.NodeList
-	if err := errors.Join(from.List(ctx, &edges, client.UnsafeDisableDeepCopy), from.List(ctx, &nodes, client.UnsafeDisableDeepCopy)); err != nil {
+	if err := errors.Join(from.List(ctx, &edges), from.List(ctx, &nodes)); err != nil {
 		return nil, err
 	}
 	byName := make(map[string]*corev1.Node, len(nodes.Items))
@@ -68,12 +94,7 @@ func listNodes(ctx context.Context, from client.Reader) (map[string]jobs.Node, e
 	joined := make(map[string]jobs.Node, len(edges.Items))
 	for i := range edges.Items {
 		edge := &edges.Items[i]
-		node := jobs.NodeOf(edge, nil)
-		if twin := byName[edge.Name]; twin != nil {
-			node = jobs.NodeOf(edge, twin.Labels)
-			node.Taints = twin.Spec.Taints
-		}
-		joined[edge.Name] = node
+		joined[edge.Name] = nodeOf(edge, byName[edge.Name])
 	}
 	return joined, nil
 }

@@ -21,7 +21,8 @@ import (
 const (
 	// trustFor is how long a cache may disagree with the ledger before the
 	// ledger is doubted: someone else may have changed a slice.
-	trustFor     = 2 * time.Second
+	trustFor     = 5 * time.Second
+	listPage     = 200
 	sliceWriters = 4
 )
 
@@ -33,13 +34,26 @@ type ledger struct {
 
 	mu    sync.Mutex
 	pages map[client.ObjectKey]*page
+	// inherited holds what earlier leaders wrote, by delivery, until it has a page.
+	inherited map[types.UID]editions
 }
+
+// editions are those of a delivery's slices, by name.
+type editions map[string]edition
+
+type edition struct {
+	uid        types.UID
+	generation int64
+}
+
+func editionOf(slice client.Object) edition { return edition{slice.GetUID(), slice.GetGeneration()} }
 
 // page belongs to the worker that reconciles its delivery.
 type page struct {
-	delivery    types.UID
-	generations map[types.UID]int64
-	written     time.Time
+	delivery types.UID
+	editions editions
+	// written is zero while the editions are in doubt.
+	written time.Time
 	// secretMissed is when a required Secret was first found unusable; zero if none is.
 	secretMissed time.Time
 	pods         podSighting
@@ -53,32 +67,67 @@ func ownerOf(slice client.Object) types.UID {
 	return types.UID(slice.GetLabels()[api.DeliveryUIDLabel])
 }
 
+// inherit is the only list of a term. One for each delivery could have the API
+// server read every slice in the namespace each time.
+func (l *ledger) inherit(ctx context.Context) error {
+	l.inherited = map[types.UID]editions{}
+	var live metav1.PartialObjectMetadataList
+	for more := true; more; more = live.Continue != "" {
+		next := client.Continue(live.Continue)
+		live = metav1.PartialObjectMetadataList{}
+		live.SetGroupVersionKind(api.GroupVersion.WithKind("ImageDeliverySliceList"))
+		if err := l.cluster.Live.List(ctx, &live, client.Limit(listPage), next); err != nil {
+			return fmt.Errorf("listing slices: %w", err)
+		}
+		for _, slice := range live.Items {
+			if l.inherited[ownerOf(&slice)] == nil {
+				l.inherited[ownerOf(&slice)] = editions{}
+			}
+			l.inherited[ownerOf(&slice)][slice.Name] = editionOf(&slice)
+		}
+	}
+	return nil
+}
+
 // current reports whether the cached slices include every write so far, those
 // of earlier leaders too.
 func (l *ledger) current(ctx context.Context, d *api.ImageDelivery, cached []api.ImageDeliverySlice) (bool, error) {
-	have := make(map[types.UID]int64, len(cached))
+	have := make(editions, len(cached))
 	for i := range cached {
-		have[cached[i].UID] = cached[i].Generation
+		have[cached[i].Name] = editionOf(&cached[i])
 	}
-	if p := l.page(d); p != nil {
-		if agree := maps.Equal(have, p.generations); agree || time.Since(p.written) < trustFor {
-			return agree, nil
-		}
+	p := l.open(d)
+	if agree := maps.Equal(have, p.editions); agree || time.Since(p.written) < trustFor {
+		return agree, nil
 	}
 
-	var live metav1.PartialObjectMetadataList
-	live.SetGroupVersionKind(api.GroupVersion.WithKind("ImageDeliverySliceList"))
-	if err := l.cluster.Live.List(ctx, &live, client.InNamespace(d.Namespace), client.MatchingLabels{api.DeliveryUIDLabel: string(d.UID)}); err != nil {
-		return false, err
+	maps.Copy(p.editions, have)
+	for name := range p.editions {
+		var live metav1.PartialObjectMetadata
+		live.SetGroupVersionKind(api.GroupVersion.WithKind("ImageDeliverySlice"))
+		if err := l.cluster.Live.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: name}, &live); client.IgnoreNotFound(err) != nil {
+			p.editions[name] = edition{}
+			return false, err
+		}
+		if p.editions[name] = editionOf(&live); ownerOf(&live) != d.UID {
+			delete(p.editions, name)
+		}
 	}
-	p := &page{delivery: d.UID, generations: map[types.UID]int64{}, written: time.Now()}
-	for _, slice := range live.Items {
-		p.generations[slice.UID] = slice.Generation
+	p.written = time.Now()
+	return maps.Equal(have, p.editions), nil
+}
+
+func (l *ledger) open(d *api.ImageDelivery) *page {
+	if p := l.page(d); p != nil {
+		return p
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	p := &page{delivery: d.UID, editions: editions{}}
+	maps.Copy(p.editions, l.inherited[d.UID])
+	delete(l.inherited, d.UID)
 	l.pages[client.ObjectKeyFromObject(d)] = p
-	return maps.Equal(have, p.generations), nil
+	return p
 }
 
 func (l *ledger) page(d *api.ImageDelivery) *page {
@@ -115,17 +164,20 @@ func (l *ledger) write(ctx context.Context, d *api.ImageDelivery, out jobs.Outco
 		written = append(written, slice)
 		writes.Go(func() error { return l.replaceSpec(ctx, slice) })
 	}
+	p := l.page(d)
 	if err := writes.Wait(); err != nil {
-		l.forget(client.ObjectKeyFromObject(d))
+		// A write that failed may have been made all the same. No cache agrees with a blank edition.
+		for _, slice := range written {
+			p.editions[slice.Name], p.written = edition{}, time.Time{}
+		}
 		return fmt.Errorf("writing slices: %w", err)
 	}
-
-	p := l.page(d)
-	for _, slice := range written {
-		p.generations[slice.UID], p.written = slice.Generation, time.Now()
-	}
 	for _, slice := range out.Delete {
-		delete(p.generations, slice.UID)
+		delete(p.editions, slice.Name)
+		p.written = time.Now()
+	}
+	for _, slice := range written {
+		p.editions[slice.Name], p.written = editionOf(slice), time.Now()
 	}
 	return nil
 }

@@ -39,29 +39,29 @@ type term struct {
 	since  time.Time
 	fleet  *fleet
 	ledger *ledger
+	agenda *agenda
 }
 
 // Run plans until ctx is done.
 func (p *Planner) Run(ctx context.Context) error {
-	t := &term{Planner: p, since: time.Now(), fleet: &fleet{cluster: p.Cluster}, ledger: newLedger(p.Cluster)}
-	loop := kube.NewLoop(ctx)
-	running := newKeySet()
-
+	t := &term{
+		Planner: p, since: time.Now(), fleet: newFleet(p.Cluster), ledger: newLedger(p.Cluster),
+		agenda: &agenda{loop: kube.NewLoop(ctx), pulls: map[client.ObjectKey]int{}},
+	}
 	err := errors.Join(
-		t.fleet.watch(ctx, func() { running.each(loop.Add) }),
+		kube.Retry(ctx, p.Log, func() error { return t.ledger.inherit(ctx) }),
+		t.fleet.watch(ctx, t.agenda.fleetChanged),
 		kube.Watch(ctx, p.Cluster, &api.ImageDelivery{}, func(before, after *api.ImageDelivery) {
-			key := client.ObjectKeyFromObject(kube.Latest(before, after))
-			running.set(key, after != nil && !jobs.Finished(after))
-			loop.Add(key)
+			t.agenda.deliveryChanged(client.ObjectKeyFromObject(kube.Latest(before, after)), after)
 		}),
 		kube.Watch(ctx, p.Cluster, &api.ImageDeliverySlice{}, func(before, after *api.ImageDeliverySlice) {
 			slice := kube.Latest(before, after)
-			loop.Add(client.ObjectKey{Namespace: slice.Namespace, Name: slice.Spec.Delivery})
+			t.agenda.sliceChanged(client.ObjectKey{Namespace: slice.Namespace, Name: slice.Spec.Delivery})
 		}))
 	if err != nil {
 		return err
 	}
-	loop.Run(ctx, p.Log, workers, t.reconcile)
+	t.agenda.loop.Run(ctx, p.Log, workers, t.reconcile)
 	return nil
 }
 
@@ -95,6 +95,9 @@ func (t *term) reconcile(ctx context.Context, key client.ObjectKey) (time.Durati
 	out, ready, err := t.decide(ctx, in)
 	if !ready {
 		return cacheWait, err
+	}
+	if t.agenda.putBack(key, int(out.Status.Desired)*len(d.Spec.Images)) {
+		return 0, nil
 	}
 	if err := t.ledger.write(ctx, d, out); err != nil {
 		return 0, err
@@ -148,9 +151,7 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 		*missed = time.Time{}
 	}
 
-	if in.Nodes, err = t.fleet.cached(ctx); err != nil {
-		return out, false, err
-	}
+	in.Nodes = t.fleet.cached()
 	if in.PodNodes, err = t.podNodes(ctx, d); err != nil {
 		return out, false, err
 	}

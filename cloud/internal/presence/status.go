@@ -23,6 +23,7 @@ func Connected(node *api.EdgeNode) bool {
 // SetConnected records a live connection and what the node says of itself.
 func SetConnected(s *api.EdgeNodeStatus, connection api.Connection, info *messages.NodeInfo) {
 	s.Connection = connection
+	s.CAHash = text.Clean(info.GetCaSha256(), maxNameBytes)
 	s.Version = text.Clean(info.GetVersion(), maxNameBytes)
 	s.Platform = text.Clean(info.GetPlatform(), maxNameBytes)
 	meta.SetStatusCondition(&s.Conditions, metav1.Condition{

@@ -1,11 +1,11 @@
 package presence
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,7 +18,8 @@ import (
 
 const (
 	sweepInterval = 3 * time.Second
-	sweepWriters  = 8
+	// sweepLimit is how long a sweep may go on its view of the Leases.
+	sweepLimit = 10 * time.Second
 )
 
 // Sweeper marks offline the nodes of hubs that are gone. The leader runs it.
@@ -33,13 +34,14 @@ type sightings map[string]time.Time
 
 // Run sweeps until ctx is done.
 func (s *Sweeper) Run(ctx context.Context) error {
-	if err := kube.Watch(ctx, s.Cluster, &api.EdgeNode{}, func(_, _ *api.EdgeNode) {}); err != nil {
+	links := &census{byHub: map[string]map[string]bool{}}
+	if err := kube.Watch(ctx, s.Cluster, &api.EdgeNode{}, links.update); err != nil {
 		return err
 	}
 	var seen sightings
 	for ok := true; ok; ok = wake.Sleep(ctx, sweepInterval) {
 		var err error
-		if seen, err = s.sweep(ctx, seen); err != nil && ctx.Err() == nil {
+		if seen, err = s.sweep(ctx, links, seen); err != nil && ctx.Err() == nil {
 			s.Log.Warn("cannot check which hubs are alive", "error", err)
 		}
 	}
@@ -48,44 +50,45 @@ func (s *Sweeper) Run(ctx context.Context) error {
 
 // sweep forgets its sightings when it cannot reach the API server, because
 // the hubs could not renew then either.
-func (s *Sweeper) sweep(ctx context.Context, before sightings) (sightings, error) {
+func (s *Sweeper) sweep(ctx context.Context, links *census, before sightings) (sightings, error) {
 	// Nodes first: a hub has its Lease before it takes a node.
-	var nodes api.EdgeNodeList
-	if err := s.Cluster.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, err
-	}
+	gone := links.hubs()
 	var leases coordinationv1.LeaseList
 	if err := s.Cluster.Live.List(ctx, &leases, client.InNamespace(s.Cluster.Namespace), client.HasLabels{cluster.HubLeaseLabel}); err != nil {
 		return nil, err
 	}
 
-	now, seen, alive := time.Now(), sightings{}, map[string]bool{}
-	var writes errgroup.Group
-	writes.SetLimit(sweepWriters)
+	now, seen := time.Now(), sightings{}
 	for _, lease := range leases.Items {
-		since, ok := before[lease.ResourceVersion]
-		if !ok {
-			since = now
-		}
-		seen[lease.ResourceVersion] = since
-		if now.Sub(since) < leaseDuration && lease.Spec.HolderIdentity != nil {
-			alive[*lease.Spec.HolderIdentity] = true
-			continue
-		}
-		writes.Go(func() error {
-			return unlessOvertaken(s.Cluster.Live.Delete(ctx, &lease, client.Preconditions{ResourceVersion: &lease.ResourceVersion}))
-		})
-	}
-	for i := range nodes.Items {
-		if node := &nodes.Items[i]; Connected(node) && !alive[node.Status.Connection.Hub] {
-			writes.Go(func() error {
-				node := node.DeepCopy()
-				setOffline(&node.Status, "HubLost", "the hub that had the link is gone; the node dials again by itself")
-				return unlessOvertaken(s.Cluster.Live.Status().Update(ctx, node))
-			})
+		since := cmp.Or(before[lease.ResourceVersion], now)
+		if seen[lease.ResourceVersion] = since; now.Sub(since) < leaseDuration && lease.Spec.HolderIdentity != nil {
+			delete(gone, *lease.Spec.HolderIdentity)
+		} else if err := unlessOvertaken(s.Cluster.Live.Delete(ctx, &lease, client.Preconditions{ResourceVersion: &lease.ResourceVersion})); err != nil {
+			return nil, err
 		}
 	}
-	return seen, writes.Wait()
+	// One write at a time leaves the API server to the hubs that these nodes are
+	// dialling, and most will be back before their turn.
+	for hub := range gone {
+		for _, name := range links.nodesOf(hub) {
+			if time.Since(now) > sweepLimit {
+				return seen, nil
+			}
+			if err := s.markLost(ctx, name, hub); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return seen, nil
+}
+
+func (s *Sweeper) markLost(ctx context.Context, name, hub string) error {
+	node := &api.EdgeNode{}
+	if err := s.Cluster.Cache.Get(ctx, client.ObjectKey{Name: name}, node); err != nil || !Connected(node) || node.Status.Connection.Hub != hub {
+		return client.IgnoreNotFound(err)
+	}
+	setOffline(&node.Status, "HubLost", "the hub that had the link is gone; the node dials again by itself")
+	return unlessOvertaken(s.Cluster.Live.Status().Update(ctx, node))
 }
 
 func unlessOvertaken(err error) error {

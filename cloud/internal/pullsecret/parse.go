@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -121,7 +122,7 @@ func (l login) credential() (Credential, error) {
 		}
 	}
 	all := c.Username + c.Password + c.IdentityToken + c.RegistryToken
-	if len(all) > maxLoginBytes || strings.ToValidUTF8(all, "") != all {
+	if len(all) > maxLoginBytes || !utf8.ValidString(c.Username) || !utf8.ValidString(c.Password) {
 		return Credential{}, fmt.Errorf("is not UTF-8 text of at most %d bytes", maxLoginBytes)
 	}
 	return c, nil

@@ -82,6 +82,9 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
+	if err := dir.Protect(); err != nil {
+		log.Warn("other users may be able to read the node's key", "error", err)
+	}
 	key, err := dir.Key()
 	if err != nil {
 		return err
@@ -119,7 +122,7 @@ func run(ctx context.Context, o options) (err error) {
 	sweeper := stager.Sweeper(tasks.Wanted, db, o.partialMaxAge)
 	reclaimer := &stage.Reclaimer{Stager: stager, InUse: tasks.InUse, After: o.reclaimAfter}
 	uplink := &link.Link{
-		Client: client, Hubs: config.Hubs, Node: config.NodeName, Tasks: tasks, Info: watcher.Info,
+		Client: client, Hubs: config.Hubs, Node: config.NodeName, Tasks: tasks, Info: watcher.Info, SaveCA: dir.SaveCA,
 		Changed: news, Pulse: pulse, Log: log.With("module", "link"),
 	}
 

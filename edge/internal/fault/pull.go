@@ -12,6 +12,7 @@ var pullFaults = []struct {
 	reason  string
 }{
 	{regexp.MustCompile(`(?i)no space left on device|disk quota exceeded`), reason.InsufficientDisk},
+	{regexp.MustCompile(`x509: certificate has expired or is not yet valid`), reason.ClockSkew},
 	{regexp.MustCompile(`(?i)\b429 too many requests|toomanyrequests: `), reason.RateLimited},
 	{regexp.MustCompile(`(?i)no match for platform|no image found in .* for architecture`), reason.PlatformMismatch},
 	{
@@ -51,6 +52,8 @@ func nextStep(why, cause string) string {
 	switch why {
 	case reason.InsufficientDisk:
 		return "free some space on the node"
+	case reason.ClockSkew:
+		return "set the node's clock; if that is right, renew the registry's certificate"
 	case reason.RateLimited:
 		return "the node will ask again by itself; a login or a mirror may raise the limit"
 	case reason.PlatformMismatch:
@@ -69,7 +72,7 @@ func nextStep(why, cause string) string {
 		return "the tag has moved since the job began; submit it again to deliver the new content"
 	}
 	if tlsFault.MatchString(cause) {
-		return "check the node's clock, and give its runtime this registry's CA or scheme in hosts.toml"
+		return "give the node's runtime this registry's CA or scheme in hosts.toml"
 	}
 	return "see the logs of edgecore and the runtime on the node"
 }

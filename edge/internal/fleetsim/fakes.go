@@ -60,3 +60,4 @@ type fakeStore struct{}
 func (fakeStore) Load() ([]runner.Record, error)        { return nil, nil }
 func (fakeStore) Write([]runner.Record, []string) error { return nil }
 func (fakeStore) Scrub() error                          { return nil }
+func (fakeStore) SaveCA(string) error                   { return nil }

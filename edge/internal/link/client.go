@@ -4,19 +4,20 @@ import (
 	"bytes"
 	"context"
 	"crypto"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorilla/websocket"
 	"google.golang.org/protobuf/proto"
 
 	"drayage.dev/drayage/internal/pki"
-	"drayage.dev/drayage/internal/text"
+	"drayage.dev/drayage/internal/wake"
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -24,33 +25,42 @@ const (
 	connectTimeout = 15 * time.Second
 	// handshakeTimeout allows for a satellite link that loses packets.
 	handshakeTimeout = 45 * time.Second
-	maxRefusalBytes  = 1 << 10
+	enrolPatience    = 5 * time.Minute
 )
-
-// RefusedError is the hub's own word on why it said no.
-type RefusedError struct {
-	Status  int
-	Message string
-}
-
-func (e *RefusedError) Error() string { return "the hub refused: " + e.Message }
 
 // Client reaches hubs as one node.
 type Client struct {
-	tls *tls.Config
+	tls    *tls.Config
+	caHash atomic.Pointer[string]
+	// run and links tell a hub this edgecore from another with the same key.
+	run   string
+	links int
 	// Pings keep the link alive, so TCP's keep-alives would only add to the bill.
 	dialer net.Dialer
 }
 
 // NewClient presents key, and trusts hubs under the CA with the given hash.
-func NewClient(key crypto.Signer, caHash string) (*Client, error) {
-	config, err := pki.ClientConfig(key, caHash)
-	return &Client{tls: config, dialer: net.Dialer{Timeout: connectTimeout, KeepAlive: -1}}, err
+func NewClient(key crypto.Signer, caHash string) (_ *Client, err error) {
+	c := &Client{run: rand.Text()[:8], dialer: net.Dialer{Timeout: connectTimeout, KeepAlive: -1}}
+	c.caHash.Store(&caHash)
+	c.tls, err = pki.ClientConfig(key, c.trusted)
+	return c, err
 }
 
+func (c *Client) trusted() string { return *c.caHash.Load() }
+
 // Enrol asks the hub at an address to pin this client's key, and reports
-// whether it had already.
+// whether it had already. It waits its turn at a busy hub.
 func (c *Client) Enrol(ctx context.Context, address string, enrolment *messages.Enrolment) (known bool, err error) {
+	for start := time.Now(); ; {
+		known, err = c.enrol(ctx, address, enrolment)
+		if wait := hinted(err); wait == 0 || time.Since(start)+wait > enrolPatience || !wake.Sleep(ctx, wait) {
+			return known, err
+		}
+	}
+}
+
+func (c *Client) enrol(ctx context.Context, address string, enrolment *messages.Enrolment) (known bool, err error) {
 	body, err := proto.Marshal(enrolment)
 	if err != nil {
 		return false, err
@@ -64,7 +74,7 @@ func (c *Client) Enrol(ctx context.Context, address string, enrolment *messages.
 	transport := http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: c.dialer.DialContext, TLSClientConfig: c.tls, DisableKeepAlives: true}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return false, err
+		return false, orBusy(err)
 	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
 		return false, errors.Join(refusal(response), response.Body.Close())
@@ -89,21 +99,15 @@ func (c *Client) Dial(ctx context.Context, address, node string, heard func()) (
 		HandshakeTimeout: handshakeTimeout,
 		Subprotocols:     []string{messages.Protocol},
 	}
-	ws, response, err := dialer.DialContext(ctx, "wss://"+address+messages.LinkPath, http.Header{messages.NodeHeader: {node}}) //nolint:bodyclose // The library has closed it.
+	header := http.Header{messages.NodeHeader: {node}, messages.RunHeader: {fmt.Sprint(c.run, " ", c.links)}}
+	ws, response, err := dialer.DialContext(ctx, "wss://"+address+messages.LinkPath, header) //nolint:bodyclose // The library has closed it.
 	abort()
 	if errors.Is(err, websocket.ErrBadHandshake) {
 		return nil, refusal(response)
 	}
 	if err != nil {
-		return nil, err
+		return nil, orBusy(err)
 	}
+	c.links++
 	return messages.NewConn(ws, messages.MaxHubFrameBytes, heard), nil
-}
-
-func refusal(response *http.Response) error {
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxRefusalBytes))
-	if err != nil {
-		return fmt.Errorf("reading the hub's answer (%s): %w", response.Status, err)
-	}
-	return &RefusedError{response.StatusCode, text.Printable(string(body))}
 }

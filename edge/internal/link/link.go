@@ -2,6 +2,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math/rand/v2"
@@ -37,6 +38,8 @@ type Link struct {
 	Tasks Tasks
 	// Info describes the node; nil until it can.
 	Info func() *messages.NodeInfo
+	// SaveCA stores the hash of the CA that the node is to trust from now on.
+	SaveCA func(hash string) error
 	// Changed is notified when Tasks or Info has news.
 	Changed wake.Signal
 	Pulse   *Pulse
@@ -65,7 +68,7 @@ func (l *Link) Run(ctx context.Context) error {
 			logged = err.Error()
 			l.Log.Warn("no link; work goes on, and so does dialling", "hub", address, "error", err)
 		}
-		wake.Sleep(ctx, backoff/2+rand.N(backoff/2))
+		wake.Sleep(ctx, cmp.Or(hinted(err), backoff/2+rand.N(backoff/2)))
 		backoff = min(2*backoff, maxRedial)
 	}
 	return nil

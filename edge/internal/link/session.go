@@ -2,8 +2,12 @@ package link
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"drayage.dev/drayage/pkg/messages"
 )
@@ -40,8 +44,31 @@ func (s *session) read() error {
 		if err := s.conn.Receive(&frame); err != nil {
 			return err
 		}
+		if trust := frame.GetTrust(); trust != nil {
+			s.trust(trust.GetCaSha256())
+		}
 		s.handle(&frame)
 	}
+}
+
+// trust moves to a new CA only once it is on the disk. Until then the old one still leads to the hub.
+func (s *session) trust(hash string) {
+	if sum, err := hex.DecodeString(hash); err != nil || len(sum) != sha256.Size {
+		return
+	}
+	if err := s.SaveCA(hash); err != nil {
+		s.Log.Warn("cannot store the hub's new CA; the next link tries again", "error", err)
+		return
+	}
+	s.Client.caHash.Store(&hash)
+	s.Log.Info("the hub's CA has been rotated", "sha256", hash)
+	s.Changed.Notify()
+}
+
+func (s *session) describe() *messages.NodeInfo {
+	info := proto.CloneOf(s.Info())
+	info.CaSha256 = s.Client.trusted()
+	return info
 }
 
 func (s *session) handle(frame *messages.HubFrame) {
@@ -62,7 +89,7 @@ func (s *session) handle(frame *messages.HubFrame) {
 }
 
 func (s *session) write(ctx context.Context) error {
-	told := s.Info()
+	told := s.describe()
 	hello := &messages.Hello{Info: told, Held: s.Tasks.Held()}
 	if err := s.conn.Send(&messages.NodeFrame{Body: &messages.NodeFrame_Hello{Hello: hello}}); err != nil {
 		return err
@@ -75,7 +102,7 @@ func (s *session) write(ctx context.Context) error {
 				return err
 			}
 		}
-		if info := s.Info(); info != told {
+		if info := s.describe(); !proto.Equal(info, told) {
 			told = info
 			if err := s.conn.Send(&messages.NodeFrame{Body: &messages.NodeFrame_Info{Info: info}}); err != nil {
 				return err

@@ -80,6 +80,27 @@ func (d Dir) SaveConfig(c Config) error {
 	return WriteFile(d.path(configFile), append(data, '\n'), 0o600)
 }
 
+// SaveCA changes the CA that the node trusts, and nothing else.
+func (d Dir) SaveCA(hash string) error {
+	c, err := d.Config()
+	if err != nil {
+		return err
+	}
+	c.CAHash = hash
+	return d.SaveConfig(c)
+}
+
+// Protect takes from all but the owner any right to the node's files, which a
+// copy or a restore may have given them.
+func (d Dir) Protect() (err error) {
+	for _, path := range d.Files() {
+		if info, statErr := os.Stat(path); statErr == nil && info.Mode().Perm()&0o077 != 0 {
+			err = errors.Join(err, os.Chmod(path, info.Mode().Perm()&0o700))
+		}
+	}
+	return err
+}
+
 // Key reads the node's key. Before a join, the error is fs.ErrNotExist.
 func (d Dir) Key() (crypto.Signer, error) {
 	data, err := os.ReadFile(d.path(keyFile))

@@ -1,8 +1,10 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,4 +13,14 @@ func mountDisk(t T, dir string, size int64) {
 	Must(t, os.MkdirAll(dir, 0o700))
 	Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, fmt.Sprintf("size=%d", size)))
 	t.Cleanup(func() { Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+}
+
+// FillDisk leaves no room on the small filesystem that holds dir, until free is called.
+func FillDisk(t T, dir string) (free func()) {
+	t.Helper()
+	path := filepath.Join(dir, "ballast")
+	if err := os.WriteFile(path, make([]byte, 64*MiB), 0o600); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("filling %s: %v", dir, err)
+	}
+	return func() { Must(t, os.Remove(path)) }
 }

@@ -1,10 +1,13 @@
 package harness
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 )
@@ -19,12 +22,14 @@ type Link struct {
 	up, down, open atomic.Int64
 	speed          *rate.Limiter
 
-	mu      sync.Mutex
-	target  string
-	cut     bool
-	pairs   map[*pair]bool
-	resetAt int64 // Downstream count at which to reset next; 0 for never.
-	every   int64 // Distance to the reset after that; 0 to stay cut.
+	mu        sync.Mutex
+	target    string
+	cut       bool
+	silent    bool
+	idleLimit time.Duration
+	pairs     map[*pair]bool
+	resetAt   int64 // Downstream count at which to reset next; 0 for never.
+	every     int64 // Distance to the reset after that; 0 to stay cut.
 }
 
 // pair is one relayed connection.
@@ -32,6 +37,10 @@ type pair struct {
 	near, far *net.TCPConn
 	// stranded keeps the far end open after the near end has gone.
 	stranded atomic.Bool
+	// silenced drops all that either end sends, its goodbye too.
+	silenced atomic.Bool
+	// stirred is called at each byte.
+	stirred func()
 }
 
 // NewLink relays to target.
@@ -58,7 +67,20 @@ func NewLink(t T, target string) *Link {
 func (l *Link) Cut() { l.change(func() { l.cut = true; l.resetAll() }) }
 
 // Restore lets new connections through.
-func (l *Link) Restore() { l.change(func() { l.cut = false }) }
+func (l *Link) Restore() { l.change(func() { l.cut, l.silent = false, false }) }
+
+// Silence drops every packet. A connection that it has caught stays silent until it is cut.
+func (l *Link) Silence() {
+	l.change(func() {
+		l.silent = true
+		for p := range l.pairs {
+			p.silenced.Store(true)
+		}
+	})
+}
+
+// CutIdle resets each later connection once it has carried nothing for this long, as balancers do.
+func (l *Link) CutIdle(limit time.Duration) { l.change(func() { l.idleLimit = limit }) }
 
 // Retarget sends new connections elsewhere, as a balancer would.
 func (l *Link) Retarget(target string) { l.change(func() { l.target = target }) }
@@ -131,7 +153,8 @@ func reset(conn *net.TCPConn) {
 
 func (l *Link) relay(ctx context.Context, near *net.TCPConn) {
 	var target string
-	l.change(func() { target = l.target })
+	var idleLimit time.Duration
+	l.change(func() { target, idleLimit = l.target, cmp.Or(l.idleLimit, math.MaxInt64) })
 	if l.IsCut() {
 		reset(near)
 		return
@@ -142,11 +165,15 @@ func (l *Link) relay(ctx context.Context, near *net.TCPConn) {
 		return
 	}
 	p := &pair{near: near, far: far.(*net.TCPConn)}
+	idle := time.AfterFunc(idleLimit, func() { reset(p.near); reset(p.far) })
+	defer idle.Stop()
+	p.stirred = func() { idle.Reset(idleLimit) }
 	// A real line holds little. Loopback would hold megabytes, and count them as sent.
 	_, _ = p.near.SetWriteBuffer(2*linkChunk), p.far.SetReadBuffer(2*linkChunk)
 	l.open.Add(1)
 	defer l.open.Add(-1)
 	l.change(func() {
+		p.silenced.Store(l.silent)
 		if l.pairs[p] = true; l.cut {
 			l.resetAll()
 		}
@@ -156,21 +183,28 @@ func (l *Link) relay(ctx context.Context, near *net.TCPConn) {
 	var upstream sync.WaitGroup
 	upstream.Go(func() {
 		pump(p.near, func(chunk []byte) error {
+			if p.stirred(); p.silenced.Load() {
+				return nil
+			}
 			n, err := p.far.Write(chunk)
 			l.up.Add(int64(n))
 			return err
 		})
-		if !p.stranded.Load() {
+		if !p.stranded.Load() && !p.silenced.Load() {
 			_ = p.far.Close()
 		}
 	})
 	pump(p.far, func(chunk []byte) error { return l.carryDown(ctx, p, chunk) })
+	if p.silenced.Load() {
+		upstream.Wait()
+	}
 	_, _ = p.near.Close(), p.far.Close()
 	upstream.Wait()
 }
 
 func (l *Link) carryDown(ctx context.Context, p *pair, chunk []byte) error {
-	if err := l.speed.WaitN(ctx, len(chunk)); err != nil || p.stranded.Load() {
+	p.stirred()
+	if err := l.speed.WaitN(ctx, len(chunk)); err != nil || p.stranded.Load() || p.silenced.Load() {
 		return err
 	}
 	n, err := p.near.Write(chunk)

@@ -27,6 +27,8 @@ type NodeOptions struct {
 	// Registry is the address to which the node sends requests for RegistryName.
 	Registry string
 	Runtime  RuntimeOptions
+	// RootBytes, if set, puts edgecore's root on a filesystem of its own of that size.
+	RootBytes int64
 	// Endpoint, if set, gives the socket to join with in place of the runtime's own.
 	Endpoint func(*Runtime) string
 }
@@ -42,6 +44,9 @@ func (cc *Cloudcore) NewNode(t T, o NodeOptions) *Node {
 	n.Runtime.SetHosts(RegistryName, "server = %q", "http://"+n.RegistryLink.Address)
 	if o.Runtime.DiskBytes > 0 {
 		n.Root = filepath.Join(n.Runtime.Dir, "root", "drayage") // A device has one disk.
+	}
+	if o.RootBytes > 0 {
+		mountDisk(t, n.Root, o.RootBytes)
 	}
 	endpoint := n.Runtime.Endpoint
 	if o.Endpoint != nil {

@@ -2,6 +2,9 @@ package harness
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"log"
 	"net"
@@ -9,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"time"
 
 	"drayage.dev/drayage/internal/pki"
 )
@@ -32,19 +36,33 @@ func ServeBeside(t T, address string, handler http.Handler) *httptest.Server {
 // ServeTLS runs an HTTPS server, and returns its address and the file of its
 // private CA. The certificate is good for that address and for RegistryName.
 func ServeTLS(t T, handler http.Handler) (address, caFile string) {
+	return ServeTLSFrom(t, handler, time.Unix(0, 0))
+}
+
+// ServeTLSFrom is ServeTLS with a certificate that is not valid before a moment.
+func ServeTLSFrom(t T, handler http.Handler, notBefore time.Time) (address, caFile string) {
+	key := pki.NewKey()
+	template := &x509.Certificate{
+		NotBefore: notBefore, NotAfter: notBefore.AddDate(500, 0, 0), IsCA: true, BasicConstraintsValid: true,
+		DNSNames: []string{RegistryName}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	Must(t, err)
 	server := newServer(t, listenOn(t, "127.0.0.1"), handler)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: key}}}
 	server.StartTLS()
 	caFile = filepath.Join(TempDir(t), "ca.crt")
 	Must(t, os.WriteFile(caFile, pki.EncodeCert(server.Certificate()), 0o600))
 	return server.Listener.Addr().String(), caFile
 }
 
-// ServeProxy runs an HTTP proxy that tunnels requests for name to target and
-// refuses all others. It returns the proxy's URL.
-func ServeProxy(t T, name, target string) string {
+// ServeProxy runs an HTTP proxy that tunnels requests for the names in routes
+// to their addresses, and refuses all others. It returns the proxy's URL.
+func ServeProxy(t T, routes map[string]string) string {
 	return Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodConnect || r.Host != name {
-			http.Error(w, "this proxy leads only to "+name, http.StatusForbidden)
+		target := routes[r.Host]
+		if r.Method != http.MethodConnect || target == "" {
+			http.Error(w, "this proxy does not lead there", http.StatusForbidden)
 			return
 		}
 		far, err := new(net.Dialer).DialContext(r.Context(), "tcp", target)

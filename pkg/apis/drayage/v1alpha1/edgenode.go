@@ -12,6 +12,8 @@ const (
 	// ConditionStaging is true if the node's transfers resume from the byte,
 	// and false if it makes plain CRI pulls.
 	ConditionStaging = "Staging"
+	// ConditionCloned is there, and true, while several devices use the node's key.
+	ConditionCloned = "Cloned"
 )
 
 // EdgeNodeSpec is set at enrolment.
@@ -35,6 +37,20 @@ type Connection struct {
 	// Address is where the hub saw the connection come from.
 	// +optional
 	Address string `json:"address,omitempty"`
+
+	// Run names the start of edgecore that made the connection.
+	// +optional
+	Run string `json:"run,omitempty"`
+}
+
+// Takeovers counts how often a running edgecore has claimed the node back from
+// another. It is cleared after 15 minutes without one.
+type Takeovers struct {
+	// Count of them.
+	Count int32 `json:"count"`
+
+	// LastTime is that of the latest.
+	LastTime metav1.Time `json:"lastTime"`
 }
 
 // Runtime describes a node's container runtime.
@@ -66,7 +82,7 @@ type Disk struct {
 
 // EdgeNodeStatus is what the node last said of itself.
 type EdgeNodeStatus struct {
-	// Conditions holds Connected, RuntimeReady and Staging.
+	// Conditions holds Connected, RuntimeReady, Staging and Cloned.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -75,6 +91,14 @@ type EdgeNodeStatus struct {
 	// Connection is the node's latest connection, open or not.
 	// +optional
 	Connection Connection `json:"connection,omitzero"`
+
+	// Takeovers are the sign of a cloned device.
+	// +optional
+	Takeovers Takeovers `json:"takeovers,omitzero"`
+
+	// CAHash is the SHA-256 of the CA that the node trusts.
+	// +optional
+	CAHash string `json:"caHash,omitempty"`
 
 	// Version of edgecore.
 	// +optional

@@ -1,0 +1,66 @@
+package hub
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"testing"
+	"time"
+)
+
+func TestStormComesBackAsAQueue(t *testing.T) {
+	d, now := newDoor(Limits{LinksPerSecond: 100, EnrolmentsPerSecond: 1}), time.Unix(0, 0)
+	waits := map[string]time.Duration{}
+	var order []string
+	for i := range 2200 {
+		if refused, ok := errors.AsType[*refusal](d.admitLink(fmt.Sprint(i), now)); ok {
+			waits[fmt.Sprint(i)], order = refused.retryAfter, append(order, fmt.Sprint(i))
+		}
+	}
+	if len(order) != 2000 || waits["2199"] != 20*time.Second {
+		t.Fatalf("%d were turned away, the last for %s", len(order), waits["2199"])
+	}
+	for _, node := range order {
+		if err := d.admitLink(node, now.Add(waits[node]+time.Millisecond)); err != nil {
+			t.Fatalf("%s came when it was told to: %v", node, err)
+		}
+	}
+}
+
+func TestNodeThatKeepsDiallingUsesUpOnlyItsOwnShare(t *testing.T) {
+	d, now := newDoor(Limits{LinksPerSecond: nodeLinkBurst, EnrolmentsPerSecond: 1}), time.Unix(0, 0)
+	var err error
+	for range 1000 {
+		err = errors.Join(d.admitLink("loud", now))
+		_, _ = d.admitEnrolment(now), d.admitStranger(now)
+	}
+	if quiet := d.admitLink("quiet", now); err == nil || quiet != nil {
+		t.Errorf("the loud node gets %v, and the quiet one %v", err, quiet)
+	}
+	if d.forgetQuietNodes(now.Add(time.Hour)); len(d.byNode) > 0 {
+		t.Errorf("%d nodes are still counted", len(d.byNode))
+	}
+}
+
+type fakeConn struct {
+	net.Conn
+	host byte
+}
+
+func (c *fakeConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, c.host)} }
+
+func TestFullHubTakesRoomFromTheSourceWithTheMost(t *testing.T) {
+	d, now := newDoor(Limits{Handshakes: 3, LinksPerSecond: 1, EnrolmentsPerSecond: 1}), time.Unix(0, 0)
+	conns := []net.Conn{&fakeConn{host: 1}, &fakeConn{host: 1}, &fakeConn{host: 1}, &fakeConn{host: 1}, &fakeConn{host: 2}, &fakeConn{host: 2}}
+	for i, want := range []net.Conn{nil, nil, nil, conns[3], conns[0], conns[5]} {
+		if surplus, wait := d.enter(conns[i], now); surplus != want || (wait > 0) != (want == conns[i]) {
+			t.Errorf("connection %d displaces %v, with a wait of %s", i, surplus, wait)
+		}
+	}
+	for _, conn := range conns {
+		d.leave(conn)
+	}
+	if d.inFlight != 0 || len(d.shaking) != 0 {
+		t.Errorf("%d are left in flight", d.inFlight)
+	}
+}

@@ -1,0 +1,82 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+
+	"drayage.dev/drayage/internal/pki"
+	"drayage.dev/drayage/test/internal/harness"
+)
+
+func TestTokenIsBoundListedAndRevoked(t *testing.T) {
+	w := newWorld(t)
+	d := w.device()
+	free := d.token
+	for flag, want := range map[string]string{"--uses=0": "at least 1", "--labels=": "is empty", "--labels=a=b c": "correct --labels", "--edgenode-name=": "cannot name"} {
+		w.refused(w.Dray("gettoken", flag), want)
+	}
+	d.token = w.Token(w, "--edgenode-name", strings.ToUpper(d.name), "--labels", "kind=shop, region=north", "--uses", "1")
+	w.contains(w.Token(w, "-i", d.name, "--print-join-command"), " --edgenode-name "+d.name)
+
+	w.refused(d.join("-i", w.name("other")), "pass --edgenode-name "+d.name)
+	for _, label := range []string{"kind=vault", "payments=true", "kubernetes.io/hostname=vault"} {
+		w.refused(d.join("-l", label), "allows no "+label)
+	}
+	d.join("-l", "kind=shop").Run(w)
+	d.join().Run(w)
+	if node, err := d.object(); err != nil || node.Labels["region"] != "north" || node.Labels["kubernetes.io/hostname"] != d.name {
+		t.Fatalf("the node has the labels %v: %v", node.Labels, err)
+	}
+
+	id := strings.Split(d.token, ".")[1]
+	table, document := w.Dray("token", "list").Run(w), w.Dray("token", "list", "-o", "json").Run(w)
+	w.contains(strings.Join(strings.Fields(table), " "), id+" in 23h 1 of 1 "+d.name+" kind=shop,region=north")
+	if !json.Valid([]byte(document)) || !strings.Contains(document, id) || strings.Contains(table+document, strings.Split(d.token, ".")[2]) {
+		t.Errorf("the list is\n%s%s", table, document)
+	}
+
+	t.Log("a node that has been removed cannot come back on its spent token, or on a revoked one")
+	w.Dray("nodes", "remove", d.name).Run(w)
+	w.refused(w.Dray("nodes", "remove", d.name), "no node named")
+	w.refused(d.join(), "used up")
+	w.Dray("token", "revoke", id, free).Run(w)
+	w.refused(d.join("-t", free), "has been revoked")
+	w.refused(w.Dray("token", "revoke", id), "there is no token "+id)
+}
+
+func TestReplicasShareATokensUsesAndDropARemovedNode(t *testing.T) {
+	w := newOwnWorld(t)
+	replicas, token := []*harness.Cloudcore{w.cloud, w.NewCloudcore(w)}, w.Token(w, "--uses", "3")
+	statuses := make([]int, 12)
+	var joins sync.WaitGroup
+	for i := range statuses {
+		caller := replicas[i%2].Caller(w, fmt.Sprint("shop-", i), pki.NewKey())
+		joins.Go(func() {
+			answer, _ := caller.Enrol(token)
+			statuses[i] = answer.Status
+		})
+	}
+	joins.Wait()
+	all := fmt.Sprint(statuses)
+	if strings.Count(all, fmt.Sprint(http.StatusCreated)) != 3 || strings.Count(all, fmt.Sprint(http.StatusGone)) != 9 {
+		t.Errorf("twelve devices on three uses got %s", all)
+	}
+
+	near := w.node("near")
+	w.cloud = replicas[1]
+	far := w.node("far")
+	w.Dray("nodes", "remove", near.Name, far.Name).Run(w)
+	for _, node := range []*harness.Node{near, far} {
+		w.awaitLog(node.Process, "the EdgeNode was deleted", 1)
+		w.awaitLog(node.Process, "run edgecore join again", 1)
+	}
+
+	expired := strings.Split(w.Token(w, "--ttl", "1ms"), ".")[1]
+	if revoked := w.Dray("token", "revoke", "--expired").Run(w); revoked != "token "+expired+" revoked\n" {
+		t.Errorf("--expired says %q", revoked)
+	}
+}
