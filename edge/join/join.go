@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"drayage.dev/drayage/edge/internal/cri"
@@ -35,16 +37,23 @@ func join(ctx context.Context, o joinOptions, system systemd, findEdgecore func(
 	if err != nil {
 		return err
 	}
-	client, err := link.NewClient(key, config.CAHash)
-	if err != nil {
-		return err
-	}
-
 	if err := checkRuntime(ctx, config.RuntimeEndpoint); err != nil {
 		return err
 	}
+
+	// A token from before a rotation must not take the node back to the old CA.
+	var client *link.Client
+	var hub string
+	var known bool
 	enrolment.DryRun = true
-	hub, known, err := enrol(ctx, client, config.Hubs, enrolment)
+	for _, config.CAHash = range slices.Compact([]string{cmp.Or(earlier.CAHash, config.CAHash), config.CAHash}) {
+		if client, err = link.NewClient(key, config.CAHash); err != nil {
+			return err
+		}
+		if hub, known, err = enrol(ctx, client, config.Hubs, enrolment); !errors.Is(err, pki.ErrWrongCA) {
+			break
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -126,8 +135,8 @@ func enrol(ctx context.Context, client *link.Client, hubs []string, enrolment *m
 		case ok && refused.Status < http.StatusInternalServerError:
 			return "", false, err
 		case errors.Is(err, pki.ErrWrongCA):
-			err = fmt.Errorf("wrong CA: the server at %s is not a hub of the cluster that made this token; "+
-				"check the address, get the token from that hub's cluster, and let no proxy end the TLS", hub)
+			err = fmt.Errorf("wrong CA: the server at %s is not a hub of the cluster that made this token (%w); "+
+				"check the address, get the token from that hub's cluster, and let no proxy end the TLS", hub, pki.ErrWrongCA)
 		case !ok:
 			err = fmt.Errorf("cannot reach the hub at %s (%w); check the address and port (%s by default), the firewall and HTTPS_PROXY",
 				hub, err, messages.DefaultPort)

@@ -55,6 +55,12 @@ func (ca CA) Predecessors() (hashes []string) {
 	return hashes
 }
 
+// Serves reports whether nodes that trust the CAs with these hashes all reach this one.
+func (ca CA) Serves(hashes ...string) bool {
+	own := append(ca.Predecessors(), Hash(ca.Cert))
+	return !slices.ContainsFunc(hashes, func(hash string) bool { return !slices.Contains(own, hash) })
+}
+
 // HubCertificate gives a hub a new key and certificate.
 func (ca CA) HubCertificate() (*tls.Certificate, error) {
 	key := NewKey()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -101,11 +102,11 @@ func (f *fleet) await(what string, every time.Duration, reached func() bool) {
 	}
 }
 
-// submit creates a job of images that no node has. It is for every node, and all
-// at once, unless edit says otherwise.
-func (f *fleet) submit(images int, edit func(*kubeedge.ImagePrePullTemplate)) (job *kubeedge.ImagePrePullJob, finish func() time.Duration) {
+// job is one of images that no node has. It is for every node, and all at once,
+// unless edit says otherwise.
+func (f *fleet) job(images int, edit func(*kubeedge.ImagePrePullTemplate)) *kubeedge.ImagePrePullJob {
 	f.jobs++
-	job = &kubeedge.ImagePrePullJob{}
+	job := &kubeedge.ImagePrePullJob{}
 	job.Name = fmt.Sprint("job-", f.jobs)
 	template := &job.Spec.ImagePrePullTemplate
 	template.LabelSelector, template.Concurrency = &metav1.LabelSelector{}, int32(f.size)
@@ -113,20 +114,32 @@ func (f *fleet) submit(images int, edit func(*kubeedge.ImagePrePullTemplate)) (j
 		template.Images = append(template.Images, api.Image(fmt.Sprintf("%s/shop/app-%d:%d", harness.RegistryName, i, f.jobs)))
 	}
 	edit(template)
+	return job
+}
+
+// submit creates jobs at the same moment. finish gives the time from then to the final status of each.
+func (f *fleet) submit(jobs ...*kubeedge.ImagePrePullJob) (finish func() samples) {
 	start := time.Now()
-	harness.Must(f.t, f.cloud.Cluster.Client.Create(f.t.Context(), job))
-	return job, func() time.Duration {
-		var end verdict
-		f.await(job.Name, jobPoll, func() (ended bool) {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			end, ended = f.ended[job.Name]
-			return ended
-		})
-		if end.status.State != kubeedge.StateSuccessful {
-			f.t.Fatalf("%s failed: %s", job.Name, end.status.Reason)
+	var creations errgroup.Group
+	for _, job := range jobs {
+		creations.Go(func() error { return f.cloud.Cluster.Client.Create(f.t.Context(), job) })
+	}
+	harness.Must(f.t, creations.Wait())
+	return func() (times samples) {
+		for _, job := range jobs {
+			var end verdict
+			f.await(job.Name, jobPoll, func() (ended bool) {
+				f.mu.Lock()
+				defer f.mu.Unlock()
+				end, ended = f.ended[job.Name]
+				return ended
+			})
+			if end.status.State != kubeedge.StateSuccessful {
+				f.t.Fatalf("%s failed: %s", job.Name, end.status.Reason)
+			}
+			times = append(times, end.at.Sub(start))
 		}
-		return end.at.Sub(start)
+		return times
 	}
 }
 

@@ -54,11 +54,9 @@ func scale(t harness.T) (rows []row) {
 func (f *fleet) jobTime(parallelism int32) (times samples, writes int) {
 	for range fleetRounds {
 		f.settle()
-		var job client.Object
+		job := f.job(1, func(t *kubeedge.ImagePrePullTemplate) { t.Concurrency = parallelism })
 		writes = max(writes, f.writesDuring(func() {
-			var finish func() time.Duration
-			job, finish = f.submit(1, func(t *kubeedge.ImagePrePullTemplate) { t.Concurrency = parallelism })
-			times = append(times, finish())
+			times = append(times, f.submit(job)()...)
 			f.settle()
 		}))
 		f.requireDelivered(f.size)
@@ -103,20 +101,18 @@ func (f *fleet) crowd() []row {
 			t.LabelSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"group": fmt.Sprint(n % 10)}}
 		}
 	}
-	var finishes []func() time.Duration
+	var jobs []*kubeedge.ImagePrePullJob
 	for i, images := range append([]int{255}, slices.Repeat([]int{1}, 100)...) {
-		_, finish := f.submit(images, group(i))
-		finishes = append(finishes, finish)
+		jobs = append(jobs, f.job(images, group(i)))
 	}
-	var small, large samples
-	for range 5 {
-		_, finish := f.submit(1, func(t *kubeedge.ImagePrePullTemplate) { t.LabelSelector, t.NodeNames = nil, []string{"shop-00000"} })
-		small = append(small, finish())
-		wake.Sleep(f.t.Context(), 3*time.Second)
+	finish := f.submit(jobs...)
+	var small samples
+	for range 7 {
+		one := f.job(1, func(t *kubeedge.ImagePrePullTemplate) { t.LabelSelector, t.NodeNames = nil, []string{"shop-00000"} })
+		small = append(small, f.submit(one)()...)
+		wake.Sleep(f.t.Context(), 10*time.Second)
 	}
-	for _, finish := range finishes {
-		large = append(large, finish())
-	}
+	large := finish()
 	f.t.Logf("  the large jobs took %s, and the small ones %s", large, small)
 	f.requireDelivered(len(large)*smallFleet + len(small))
 	return []row{

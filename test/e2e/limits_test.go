@@ -93,18 +93,20 @@ func TestNodeThatSendsTooMuchIsCutOffAndToldWhy(t *testing.T) {
 func TestNodesThatDoNotReadDelayNobodyAndASetFitsItsFrame(t *testing.T) {
 	w := newWorld(t)
 	labels := map[string]string{"slow": w.id}
-	var slow []*messages.Conn
+	var slow []*harness.Caller
 	for i := range 20 {
-		slow = append(slow, w.cloud.JoinedCaller(w, w.name(fmt.Sprint(i)), labels).Connect())
+		slow = append(slow, w.cloud.JoinedCaller(w, w.name(fmt.Sprint(i)), labels))
+		slow[i].Connect()
 	}
 	w.BulkyTasks(w, w.id, labels, 10)
-	job{w, "imagedelivery", "bulky-9"}.awaitView(func(v view) bool { return v.Active == len(slow) })
+	for i := range 10 {
+		job{w, "imagedelivery", fmt.Sprint("bulky-", i)}.awaitView(func(v view) bool { return v.Active == len(slow) })
+	}
 	w.send("j", w.registry.Push("till:1", small), w.node("quick")).succeeds()
 
-	// Receive refuses a frame over the limit, which a tenth task would make it.
 	var frame messages.HubFrame
-	for len(frame.GetTasks().GetTasks()) < 8 {
-		w.must(slow[0].Receive(&frame))
+	w.must(slow[0].Connect().Receive(&frame))
+	if n := len(frame.GetTasks().GetTasks()); n < 8 || n > 9 {
+		t.Errorf("a new link is sent %d of the 10 tasks", n)
 	}
-	w.must(w.cloud.JoinedCaller(w, w.name("late"), labels).Connect().Receive(&frame))
 }

@@ -121,6 +121,8 @@ func TestCAIsRotatedAndRestoredWithNoVisit(t *testing.T) {
 	w.contains(strings.Join(strings.Fields(w.Dray("ca", "status").Run(w)), " "), "current 1 ", "replaced 0 ", "replaced 1 ")
 	w.contains(w.Dray("ca", "restore", first).Run(w), "Nothing has changed")
 	w.device().join("-t", oldToken).Run(w)
+	edgecore("join", "-e", online.HubLink.Address, "-t", oldToken, "--root", online.Root, "--no-service").Run(w)
+	trusts(online, last)
 
 	t.Log("the cluster loses its CA and its nodes, and cloudcore makes another CA")
 	nodes := w.Kubectl("create", "-f", "-")
@@ -133,8 +135,11 @@ func TestCAIsRotatedAndRestoredWithNoVisit(t *testing.T) {
 	meanwhile := w.node("meanwhile")
 
 	w.refused(w.Dray("ca", "restore", w.Kubeconfig), "is no whole backup")
+	meanwhile.Stop()
 	nodes.Run(w)
-	w.Dray("ca", "restore", last).Run(w)
+	w.Dray("ca", "restore", first).Run(w) // By mistake.
+	w.contains(w.Dray("ca", "restore", last).Run(w), "make a new backup")
+	meanwhile.Start()
 	trusts(meanwhile, last)
 	away.Start()
 	trusts(away, last)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -166,20 +165,20 @@ func restoreCA(cmd *cobra.Command, s *session, args []string) error {
 	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	hash := pki.Hash(restored.Cert)
+	hash, advice := pki.Hash(restored.Cert), ""
 	switch present, err := cluster.ReadCA(secret); {
-	case err != nil || slices.Contains(restored.Predecessors(), pki.Hash(present.Cert)):
-	case pki.Hash(present.Cert) == hash || slices.Contains(present.Predecessors(), hash):
+	case err == nil && present.Serves(append(restored.Predecessors(), hash)...):
 		return say(cmd, "The cluster has this CA, or a successor of it, already. Nothing has changed.")
-	default:
+	case err == nil && !restored.Serves(append(present.Predecessors(), pki.Hash(present.Cert))...):
 		if restored, err = present.HandOver(restored); err != nil {
 			return err
 		}
+		advice = " It serves the nodes of the CA that was here too, so make a new backup."
 	}
 	if err := s.storeCA(cmd.Context(), secret, restored); err != nil {
 		return err
 	}
-	return say(cmd, "The CA is %s again. Hubs take it up within seconds.", hash)
+	return say(cmd, "The CA is %s again. Hubs take it up within seconds.%s", hash, advice)
 }
 
 func (s *session) storeCA(ctx context.Context, secret *corev1.Secret, ca pki.CA) error {

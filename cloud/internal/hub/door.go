@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -23,7 +24,9 @@ const (
 	nodeLinkInterval = 2 * time.Second
 	// sendBufferBytes keeps the kernel from holding megabytes for a node that does not read.
 	sendBufferBytes = 64 << 10
-	refusalsLogged  = 10 // A second.
+	// slowHandshake is the age at which one makes way when the hub is full.
+	slowHandshake  = 10 * time.Second
+	refusalsLogged = 10 // A second.
 )
 
 // Limits are what one hub takes.
@@ -42,17 +45,24 @@ type door struct {
 
 	mu                           sync.Mutex
 	links, enrolments, strangers pacer
-	byNode                       map[string]*rate.Limiter
+	// crowd only books, for those who are turned away before anyone knows who they are.
+	crowd  pacer
+	byNode map[string]*rate.Limiter
 	// shaking holds the connections in their handshake, oldest first, by source.
-	shaking  map[string][]net.Conn
+	shaking  map[netip.Prefix][]handshake
 	inFlight int
+}
+
+type handshake struct {
+	net.Conn
+	began time.Time
 }
 
 func newDoor(limits Limits) *door {
 	return &door{
 		limits: limits, refusalLog: rate.NewLimiter(refusalsLogged, 10*refusalsLogged),
 		links: newPacer(limits.LinksPerSecond), enrolments: newPacer(limits.EnrolmentsPerSecond), strangers: newPacer(limits.EnrolmentsPerSecond),
-		byNode: map[string]*rate.Limiter{}, shaking: map[string][]net.Conn{},
+		crowd: newPacer(limits.LinksPerSecond), byNode: map[string]*rate.Limiter{}, shaking: map[netip.Prefix][]handshake{},
 	}
 }
 
@@ -117,28 +127,37 @@ func (d *door) forgetQuietNodes(now time.Time) {
 }
 
 // enter returns the connection, if any, that there is no room for. When the hub
-// is full, a source with many handshakes makes way for one with few. A cap for
-// each source would throttle a whole fleet behind one balancer.
+// is full, a slow handshake makes way, or a source with many for one with few. A cap
+// for each source would throttle a whole fleet behind one balancer.
 func (d *door) enter(conn net.Conn, now time.Time) (surplus net.Conn, wait time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	source := sourceOf(conn)
 	if d.inFlight >= d.limits.Handshakes {
-		var most []net.Conn
-		for _, conns := range d.shaking {
-			if len(conns) > len(most) {
-				most = conns
-			}
+		if surplus = d.makesWay(source, now); surplus == nil {
+			return conn, d.crowd.book(now)
 		}
-		if len(most) <= len(d.shaking[source])+1 {
-			return conn, d.links.book(now)
-		}
-		surplus = most[0]
 		d.remove(surplus)
 	}
-	d.shaking[source] = append(d.shaking[source], conn)
+	d.shaking[source] = append(d.shaking[source], handshake{conn, now})
 	d.inFlight++
 	return surplus, 0
+}
+
+func (d *door) makesWay(newcomer netip.Prefix, now time.Time) net.Conn {
+	var most []handshake
+	for _, all := range d.shaking {
+		if now.Sub(all[0].began) > slowHandshake {
+			return all[0].Conn
+		}
+		if len(all) > len(most) {
+			most = all
+		}
+	}
+	if len(most) > len(d.shaking[newcomer])+1 {
+		return most[0].Conn
+	}
+	return nil
 }
 
 func (d *door) leave(conn net.Conn) {
@@ -149,7 +168,7 @@ func (d *door) leave(conn net.Conn) {
 
 func (d *door) remove(conn net.Conn) {
 	source := sourceOf(conn)
-	if i := slices.Index(d.shaking[source], conn); i >= 0 {
+	if i := slices.IndexFunc(d.shaking[source], func(h handshake) bool { return h.Conn == conn }); i >= 0 {
 		d.shaking[source] = slices.Delete(d.shaking[source], i, i+1)
 		d.inFlight--
 	}
@@ -158,9 +177,11 @@ func (d *door) remove(conn net.Conn) {
 	}
 }
 
-func sourceOf(conn net.Conn) string {
-	host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
-	return host
+// sourceOf takes a whole IPv6 network for one source, since one host may use all of it.
+func sourceOf(conn net.Conn) netip.Prefix {
+	address := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	source, _ := address.Prefix(min(address.BitLen(), 64)) // The length fits.
+	return source
 }
 
 // guardedListener turns connections away before they cost a handshake.

@@ -57,6 +57,9 @@ func TestFullHubTakesRoomFromTheSourceWithTheMost(t *testing.T) {
 			t.Errorf("connection %d displaces %v, with a wait of %s", i, surplus, wait)
 		}
 	}
+	if surplus, _ := d.enter(conns[5], now.Add(slowHandshake+time.Second)); surplus == conns[5] {
+		t.Error("handshakes that never end keep a newcomer out")
+	}
 	for _, conn := range conns {
 		d.leave(conn)
 	}

@@ -1,11 +1,13 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -68,6 +70,9 @@ func (h *Hub) enrol(ctx context.Context, request *messages.Enrolment, key string
 		return err
 	case err == nil && existing.Spec.PublicKey == key:
 		// This grants nothing new, so a join can be finished after its token has run out.
+		if device := joiner(name, key); slices.Contains(record.Joining, device) {
+			return cmp.Or(h.settleClaim(ctx, record, device), errEnrolled)
+		}
 		return errEnrolled
 	}
 	labels, err := granted(record, request, key, time.Now())

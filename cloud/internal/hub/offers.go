@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -21,20 +22,35 @@ type offer struct {
 	// task is shared between nodes, and replaced when its credentials change.
 	task  *sharedTask
 	slice client.ObjectKey
-	// digests and members are the slice's.
+	// digests, members and created are the slice's.
 	digests []string
 	members int
+	created time.Time
 	jobs.Assignment
 }
 
 // offers works out the node's whole set of tasks, oldest first.
 func (s *session) offers(ctx context.Context) ([]offer, error) {
+	has := map[string]bool{}
+	for _, held := range s.held {
+		has[held.GetId()] = true
+	}
+	for _, o := range s.offered { // Only this goroutine writes it.
+		has[o.Task] = true
+	}
 	postings, err := s.withHeld(ctx, s.hub.board.of(s.node))
 	if err != nil {
 		return nil, err
 	}
+	// What the node has keeps its room, so that a newcomer never stops a running task.
+	newcomer := func(p *posting) int {
+		if has[p.taskOf(s.node)] {
+			return 0
+		}
+		return 1
+	}
 	slices.SortFunc(postings, func(a, b *posting) int {
-		return cmp.Or(a.slice.CreationTimestamp.Compare(b.slice.CreationTimestamp.Time), cmp.Compare(a.slice.Name, b.slice.Name))
+		return cmp.Or(newcomer(a)-newcomer(b), a.slice.CreationTimestamp.Compare(b.slice.CreationTimestamp.Time), cmp.Compare(a.slice.Name, b.slice.Name))
 	})
 	var offers []offer
 	offered, room := map[string]bool{}, messages.MaxHubFrameBytes
@@ -46,9 +62,12 @@ func (s *session) offers(ctx context.Context) ([]offer, error) {
 		// A task that does not fit waits for those before it to end.
 		if id := p.taskOf(s.node); !offered[id] && task.bytes <= room && len(offers) < messages.MaxTasks {
 			offered[id], room = true, room-task.bytes
-			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.slice.Spec.Digests, len(p.slice.Spec.Nodes), p.nodes[s.node]})
+			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.slice.Spec.Digests, len(p.slice.Spec.Nodes), p.slice.CreationTimestamp.Time, p.nodes[s.node]})
 		}
 	}
+	slices.SortStableFunc(offers, func(a, b offer) int {
+		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.slice.Name, b.slice.Name))
+	})
 	return offers, nil
 }
 

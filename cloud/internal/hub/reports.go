@@ -116,6 +116,9 @@ func (w *reportWriter) store(ctx context.Context, from client.Reader, key client
 	}
 	slice.Status = merged
 	err := w.cluster.Live.Status().Update(ctx, &slice)
+	if err == nil && kube.Large(len(slice.Spec.Nodes)*len(slice.Spec.Work.Images)) {
+		w.cluster.AwaitCached(ctx, &slice)
+	}
 	return err == nil, err
 }
 

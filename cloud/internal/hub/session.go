@@ -109,6 +109,8 @@ func (s *session) read() error {
 }
 
 func (s *session) greet() error {
+	// Until then the link is counted nowhere, and pings alone would keep it open.
+	defer time.AfterFunc(handshakeTimeout, func() { s.end(farewell("no hello came")) }).Stop()
 	var first messages.NodeFrame
 	if err := s.conn.Receive(&first); err != nil {
 		return err

@@ -103,10 +103,14 @@ func (h *Hub) useToken(ctx context.Context, record cluster.TokenRecord, device s
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return err // The claim stays, for the device's next try.
 	}
-	return errors.Join(err, h.editToken(ctx, record.ID(), func(r *cluster.TokenRecord) error {
+	return errors.Join(err, h.settleClaim(ctx, record, device))
+}
+
+func (h *Hub) settleClaim(ctx context.Context, record cluster.TokenRecord, device string) error {
+	return h.editToken(ctx, record.ID(), func(r *cluster.TokenRecord) error {
 		r.Joining = slices.DeleteFunc(r.Joining, func(other string) bool { return other == device })
 		return nil
-	}))
+	})
 }
 
 func (h *Hub) editToken(ctx context.Context, id string, edit func(*cluster.TokenRecord) error) error {

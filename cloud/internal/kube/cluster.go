@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -27,6 +28,8 @@ import (
 const (
 	requestTimeout = 30 * time.Second
 	retryInterval  = 2 * time.Second
+	cachePatience  = 5 * time.Second
+	cachePoll      = 2 * time.Millisecond
 	byDelivery     = "spec.delivery"
 )
 
@@ -118,6 +121,20 @@ func (c *Cluster) SlicesOf(ctx context.Context, delivery client.ObjectKey) ([]ap
 	err := c.Cache.List(ctx, &list, client.InNamespace(delivery.Namespace),
 		client.MatchingFields{byDelivery: delivery.Name}, client.UnsafeDisableDeepCopy)
 	return list.Items, err
+}
+
+// AwaitCached waits, for a while, until the cache shows a write. Writers that
+// wait so cannot outrun the watch, which every job's news shares.
+func (c *Cluster) AwaitCached(ctx context.Context, written *api.ImageDeliverySlice) {
+	for deadline := time.Now().Add(cachePatience); time.Now().Before(deadline) && wake.Sleep(ctx, cachePoll); {
+		cached := &api.ImageDeliverySlice{}
+		if c.Cache.Get(ctx, client.ObjectKeyFromObject(written), cached, client.UnsafeDisableDeepCopy) != nil {
+			continue
+		}
+		if order, err := resourceversion.CompareResourceVersion(cached.GetResourceVersion(), written.GetResourceVersion()); order >= 0 || err != nil {
+			return
+		}
+	}
 }
 
 // Watch calls changed for each object of a kind, then for each change until

@@ -46,11 +46,16 @@ func Large(pulls int) bool { return pulls > smallPulls }
 // AddSized is AddAfter for an object that covers this many pulls. A large one
 // lets all others go first, since they take little of its time.
 func (l Loop) AddSized(key client.ObjectKey, pulls int, wait time.Duration) {
-	options := priorityqueue.AddOpts{After: wait}
 	if Large(pulls) {
-		options.Priority = new(-1)
+		l.AddLast(key, wait)
+	} else {
+		l.AddAfter(key, wait)
 	}
-	l.queue.AddWithOpts(options, key)
+}
+
+// AddLast is AddAfter for a key that lets others go first.
+func (l Loop) AddLast(key client.ObjectKey, wait time.Duration) {
+	l.queue.AddWithOpts(priorityqueue.AddOpts{After: wait, Priority: new(-1)}, key)
 }
 
 // Run works until the loop ends.

@@ -41,11 +41,12 @@ func (a *agenda) sliceChanged(delivery client.ObjectKey) {
 	a.loop.AddSized(delivery, a.pulls[delivery], 0)
 }
 
+// fleetChanged puts none first, or in a fleet that never rests the large ones would never have a turn.
 func (a *agenda) fleetChanged(nodes int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for key, pulls := range a.pulls {
-		a.loop.AddSized(key, pulls, time.Duration(nodes)*fleetHold)
+	for key := range a.pulls {
+		a.loop.AddLast(key, time.Duration(nodes)*fleetHold)
 	}
 }
 

@@ -23,7 +23,7 @@ const (
 	// ledger is doubted: someone else may have changed a slice.
 	trustFor     = 5 * time.Second
 	listPage     = 200
-	sliceWriters = 4
+	sliceWriters = 2
 )
 
 // ledger writes slices and remembers which generation of each the API server
@@ -157,12 +157,12 @@ func (l *ledger) write(ctx context.Context, d *api.ImageDelivery, out jobs.Outco
 	for _, slice := range out.Create {
 		slice := slice.DeepCopy()
 		written = append(written, slice)
-		writes.Go(func() error { return l.cluster.Live.Create(ctx, slice) })
+		writes.Go(func() error { return l.paced(ctx, slice, l.cluster.Live.Create(ctx, slice)) })
 	}
 	for _, slice := range out.Update {
 		slice := slice.DeepCopy()
 		written = append(written, slice)
-		writes.Go(func() error { return l.replaceSpec(ctx, slice) })
+		writes.Go(func() error { return l.paced(ctx, slice, l.replaceSpec(ctx, slice)) })
 	}
 	p := l.page(d)
 	if err := writes.Wait(); err != nil {
@@ -180,6 +180,14 @@ func (l *ledger) write(ctx context.Context, d *api.ImageDelivery, out jobs.Outco
 		p.editions[slice.Name], p.written = editionOf(slice), time.Now()
 	}
 	return nil
+}
+
+// paced passes on the result of a write, once the watch has caught up with a large one.
+func (l *ledger) paced(ctx context.Context, slice *api.ImageDeliverySlice, err error) error {
+	if err == nil && kube.Large(len(slice.Spec.Nodes)*len(slice.Spec.Work.Images)) {
+		l.cluster.AwaitCached(ctx, slice)
+	}
+	return err
 }
 
 // replaceSpec tests the generation, not the resource version, so that it loses

@@ -21,6 +21,8 @@ const (
 	// A fault lasts for up to this many later ones.
 	maxOverlap = 5
 	maxGap     = 800 * time.Millisecond
+	// Once in each round, the faults in force outlast the Leases and the slot grace.
+	lull, slotGrace = 35 * time.Second, "--offline-slot-grace=15s"
 	// An image takes about a second, so that most faults strike a transfer.
 	layerBytes, linkSpeed = 192 * harness.KiB, 384 * harness.KiB
 	rootBytes             = 4 * harness.MiB
@@ -61,7 +63,9 @@ func Run(t harness.T, seed uint64, faults int) {
 			t.Fatalf("interrupted after %d faults", done)
 		}
 		deck = s.strike(deck, done)
-		done++
+		if done++; done%roundFaults == roundFaults/2 {
+			wake.Sleep(t.Context(), lull)
+		}
 		s.lift(done)
 		if done%roundFaults == 0 || done == faults {
 			s.lift(done + maxOverlap)
@@ -81,7 +85,7 @@ func newSoak(t harness.T, seed uint64) *soak {
 		t: t, random: rand.New(rand.NewPCG(seed, 0)), cluster: harness.NewCluster(t), registry: harness.NewRegistry(t),
 		open: map[string]openFault{}, tally: map[string]int{},
 	}
-	s.replicas = []*harness.Cloudcore{s.cluster.NewCloudcore(t), s.cluster.NewCloudcore(t)}
+	s.replicas = []*harness.Cloudcore{s.cluster.NewCloudcore(t, slotGrace), s.cluster.NewCloudcore(t, slotGrace)}
 	s.witness = newWitness(t, s.cluster)
 	for i := range nodeCount {
 		name := fmt.Sprint("shop-", i)
