@@ -127,13 +127,15 @@ func (a *adapter[J]) run(ctx context.Context, log *slog.Logger) (err error) {
 	defer others.Wait()
 	others.Go(func() { progressLoop.Run(ctx, log, 1, a.reconcileAtLeisure) })
 	others.Go(func() { orphanLoop.Run(ctx, log, 1, Collector(a.cluster, a.served, a.jobs)) })
-	jobLoop.Run(ctx, log, workers, a.reconcile)
+	jobLoop.Run(ctx, log, workers, func(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+		return a.reconcile(ctx, key, func() { progressLoop.Add(key) })
+	})
 	return nil
 }
 
 func (a *adapter[J]) reconcileAtLeisure(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	start := time.Now()
-	again, err := a.reconcile(ctx, key)
+	again, err := a.reconcile(ctx, key, nil)
 	wake.Sleep(ctx, (largeProgressShare-1)*time.Since(start))
 	return again, err
 }

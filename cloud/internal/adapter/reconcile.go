@@ -30,10 +30,12 @@ type pair[J client.Object] struct {
 	job    J
 	// delivery has no UID if there is none.
 	delivery *api.ImageDelivery
+	// later, if set, takes over the writing of a large job's progress.
+	later func()
 }
 
-func (a *adapter[J]) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
-	p := pair[J]{a, a.jobs.Cached(key), a.kind.New(), &api.ImageDelivery{}}
+func (a *adapter[J]) reconcile(ctx context.Context, key client.ObjectKey, later func()) (time.Duration, error) {
+	p := pair[J]{a, a.jobs.Cached(key), a.kind.New(), &api.ImageDelivery{}, later}
 	if p.stored == nil {
 		return 0, nil
 	}
@@ -75,6 +77,8 @@ func (p pair[J]) follow(ctx context.Context, specErr error) (bool, error) {
 	case !equality.Semantic.DeepEqual(d.Spec, spec):
 		d.Spec = spec
 		err = p.cluster.Live.Update(ctx, d)
+	case p.later != nil && kube.Large(pullsOf(d)) && !d.Status.Phase.Ended():
+		p.later()
 	case d.Status.ObservedGeneration == d.Generation:
 		parts, err := p.cluster.SlicesOf(ctx, client.ObjectKeyFromObject(d))
 		if err != nil {
