@@ -90,8 +90,8 @@ spec:
                 description: CAHash is the SHA-256 of the CA that the node trusts.
                 type: string
               conditions:
-                description: Conditions holds Connected, RuntimeReady, Staging and
-                  Cloned.
+                description: Conditions holds Connected, RuntimeReady, Staging, Cloned,
+                  PolicyEnforced and Held.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -199,9 +199,71 @@ spec:
                 - usedBytes
                 - usedPercent
                 type: object
+              peerAddresses:
+                description: PeerAddresses are where the node listens for the others
+                  of its site.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               platform:
                 description: Platform is the device's operating system and architecture.
                 type: string
+              policy:
+                description: |-
+                  Policy is the strictest of the NodePolicies that selected the node when it
+                  was last connected.
+                properties:
+                  allowedNamespaces:
+                    description: AllowedNamespaces are those that every policy allows,
+                      and cloudcore's own.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  diskMaxUsedPercent:
+                    description: DiskMaxUsedPercent is the lowest.
+                    format: int32
+                    type: integer
+                  maxBytesPerSecond:
+                    description: MaxBytesPerSecond is the lowest.
+                    format: int64
+                    type: integer
+                  monthlyBytes:
+                    description: MonthlyBytes is the lowest.
+                    format: int64
+                    type: integer
+                  names:
+                    description: Names of those NodePolicies.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  schedules:
+                    description: Schedules must each have a window open for a transfer
+                      to run.
+                    items:
+                      description: Schedule is one policy's windows.
+                      properties:
+                        timeZone:
+                          description: TimeZone of the windows.
+                          type: string
+                        windows:
+                          description: Windows, each as "Mon,Tue 22:00-06:00", or
+                            with no days for every day.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - timeZone
+                      - windows
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - names
+                type: object
               runtime:
                 description: Runtime is the node's container runtime.
                 properties:
@@ -226,6 +288,20 @@ spec:
                 required:
                 - count
                 - lastTime
+                type: object
+              usage:
+                description: Usage is there while the node has a monthly allowance.
+                properties:
+                  bytes:
+                    description: Bytes so far in that month.
+                    format: int64
+                    type: integer
+                  month:
+                    description: Month, such as 2030-01.
+                    type: string
+                required:
+                - bytes
+                - month
                 type: object
               version:
                 description: Version of edgecore.

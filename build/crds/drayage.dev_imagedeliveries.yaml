@@ -142,6 +142,20 @@ spec:
                   images and pulls again any that goes missing, with or without a hub, and
                   so keeps the registry's credentials.
                 type: boolean
+              maxNodesPerSite:
+                description: |-
+                  MaxNodesPerSite is the most nodes that work at once at each site. It may
+                  be set on a delivery that a job or a workload owns.
+                format: int32
+                minimum: 1
+                type: integer
+              maxSites:
+                description: |-
+                  MaxSites is the most sites at which nodes work at once. A node without a
+                  site counts as one. It may be set on a delivery that a job or a workload owns.
+                format: int32
+                minimum: 1
+                type: integer
               nodeNames:
                 description: NodeNames lists EdgeNodes. One that has not joined fails
                   with NodeNotFound.
@@ -567,6 +581,19 @@ spec:
               bytesDone:
                 description: BytesDone is how much has arrived, or was there from
                   another image.
+                format: int64
+                type: integer
+              bytesFromPeers:
+                description: BytesFromPeers came from other nodes of the site.
+                format: int64
+                type: integer
+              bytesFromRegistry:
+                description: BytesFromRegistry crossed the link.
+                format: int64
+                type: integer
+              bytesPresent:
+                description: BytesPresent were on the node already, as layers or as
+                  the whole image.
                 format: int64
                 type: integer
               bytesTotal:

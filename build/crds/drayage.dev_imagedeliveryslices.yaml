@@ -74,7 +74,7 @@ spec:
                   properties:
                     admission:
                       description: |-
-                        Admission is Queued, Admitted, Suspended (it lost its slot while away)
+                        Admission is Queued, Admitted, Suspended (it lost its slot while away or held back)
                         or Abandoned (it counts as failed).
                       enum:
                       - Queued
@@ -261,6 +261,20 @@ spec:
                           bytesDone:
                             description: BytesDone is how much has arrived, or was
                               there from another image.
+                            format: int64
+                            type: integer
+                          bytesFromPeers:
+                            description: BytesFromPeers came from other nodes of the
+                              site.
+                            format: int64
+                            type: integer
+                          bytesFromRegistry:
+                            description: BytesFromRegistry crossed the link.
+                            format: int64
+                            type: integer
+                          bytesPresent:
+                            description: BytesPresent were on the node already, as
+                              layers or as the whole image.
                             format: int64
                             type: integer
                           bytesTotal:

@@ -5,6 +5,7 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ed25519"
 	"crypto/rand"
@@ -88,18 +89,35 @@ func ServerConfig(current func() *tls.Certificate) *tls.Config {
 // the hash that caHash gives, or under a successor of it. The hub sends that CA
 // along, so the hash is all a node keeps.
 func ClientConfig(key crypto.Signer, caHash func() string) (*tls.Config, error) {
+	return nodeConfig(key, func(chain []*x509.Certificate) error { return verifyHub(chain, caHash()) })
+}
+
+// PeerConfig presents a node's key to another node, and accepts only the one
+// with the given public key. With none it serves, and which keys count is for the node to decide.
+func PeerConfig(key crypto.Signer, peer []byte) (*tls.Config, error) {
+	return nodeConfig(key, func(chain []*x509.Certificate) error {
+		if peer != nil && !bytes.Equal(chain[0].RawSubjectPublicKeyInfo, peer) {
+			return errors.New("another key answers at the peer's address")
+		}
+		return nil
+	})
+}
+
+func nodeConfig(key crypto.Signer, verify func(chain []*x509.Certificate) error) (*tls.Config, error) {
 	cert := template("edgecore")
 	signed, err := sign(cert, key.Public(), CA{Cert: cert, Key: key})
 	if err != nil {
 		return nil, err
 	}
 	return &tls.Config{
-		MinVersion:   tls.VersionTLS13,
-		ServerName:   messages.ServerName,
-		Certificates: []tls.Certificate{{Certificate: [][]byte{signed.Raw}, PrivateKey: key}},
+		MinVersion:             tls.VersionTLS13,
+		ServerName:             messages.ServerName,
+		Certificates:           []tls.Certificate{{Certificate: [][]byte{signed.Raw}, PrivateKey: key}},
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
 		// The standard check reads the clock; VerifyConnection stands in for it.
 		InsecureSkipVerify: true, //nolint:gosec // See above.
-		VerifyConnection:   func(s tls.ConnectionState) error { return verifyHub(s.PeerCertificates, caHash()) },
+		VerifyConnection:   func(s tls.ConnectionState) error { return verify(s.PeerCertificates) },
 	}, nil
 }
 

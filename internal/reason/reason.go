@@ -4,15 +4,16 @@ package reason
 
 // Given by cloudcore.
 const (
-	InvalidSpec      = "InvalidSpec"
-	InvalidSecret    = "InvalidSecret"
-	NoMatchingNodes  = "NoMatchingNodes"
-	NodeNotFound     = "NodeNotFound"
-	NodeOffline      = "NodeOffline"
-	DeadlineExceeded = "DeadlineExceeded"
-	Paused           = "Paused"
-	Queued           = "Queued"
-	Starting         = "Starting"
+	InvalidSpec         = "InvalidSpec"
+	InvalidSecret       = "InvalidSecret"
+	NoMatchingNodes     = "NoMatchingNodes"
+	NodeNotFound        = "NodeNotFound"
+	NodeOffline         = "NodeOffline"
+	DeadlineExceeded    = "DeadlineExceeded"
+	NamespaceNotAllowed = "NamespaceNotAllowed"
+	Paused              = "Paused"
+	Queued              = "Queued"
+	Starting            = "Starting"
 )
 
 // Given by a node.
@@ -33,6 +34,16 @@ const (
 	TagMoved            = "TagMoved"
 	PullFailed          = "PullFailed"
 )
+
+// Given for a NodePolicy.
+const (
+	OutsideWindow       = "OutsideWindow"
+	AllowanceSpent      = "AllowanceSpent"
+	PolicyUnenforceable = "PolicyUnenforceable"
+)
+
+// IsHold reports whether a policy holds the task back for a time.
+func IsHold(reason string) bool { return reason == OutsideWindow || reason == AllowanceSpent }
 
 // Line joins a reason and its message, for a status that has one field for both.
 func Line(reason, message string) string {

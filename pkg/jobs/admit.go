@@ -16,8 +16,8 @@ type admission struct {
 }
 
 func (a *admission) decide(planned []api.ImageDeliverySlice) {
-	var queue []*api.Member
-	taken := 0
+	var queue, held []*api.Member
+	taken := newSlots(&a.in.Delivery.Spec)
 	for i := range planned {
 		slice := &planned[i]
 		reports := reportsOf(slice)
@@ -26,6 +26,7 @@ func (a *admission) decide(planned []api.ImageDeliverySlice) {
 			if node, joined := a.in.Nodes[m.Name]; joined && node.UID != m.UID {
 				*m = api.Member{Name: m.Name, UID: node.UID, Admission: api.Queued, Round: m.Round}
 			}
+			a.bar(m, reports[keyOf(&slice.Spec, m)], &slice.Spec)
 			if m.Admission == api.Abandoned {
 				continue
 			}
@@ -37,15 +38,30 @@ func (a *admission) decide(planned []api.ImageDeliverySlice) {
 			}
 			a.follow(m)
 			switch {
+			case !limited(&a.in.Delivery.Spec):
+			case m.Reason == "" && a.in.Nodes[m.Name].Held != "" && m.Admission != api.Queued && heldBack(reports[keyOf(&slice.Spec, m)]):
+				held = append(held, m)
 			case m.Admission == api.Admitted:
-				taken++
+				taken.take(a.siteOf(m))
 			case m.Reason == "":
 				queue = append(queue, m)
 			}
 		}
 	}
-	if limit := a.in.Delivery.Spec.Parallelism; limit != nil {
-		a.fill(queue, int(*limit)-taken)
+	a.fill(queue, held, taken)
+}
+
+func heldBack(r *api.NodeReport) bool {
+	return r != nil && slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return reason.IsHold(image.Reason) })
+}
+
+// bar fails a member while a policy does not allow the delivery's namespace, unless it has finished.
+func (a *admission) bar(m *api.Member, report *api.NodeReport, spec *api.ImageDeliverySliceSpec) {
+	switch allowed := a.in.Nodes[m.Name].Allows(a.in.Delivery.Namespace); {
+	case !allowed && m.Admission != api.Abandoned && (spec.Work.Keep || !ended(report, spec.Digests)):
+		m.Admission, m.Reason = api.Abandoned, reason.NamespaceNotAllowed
+	case allowed && m.Admission == api.Abandoned && m.Reason == reason.NamespaceNotAllowed:
+		m.Admission, m.Round = api.Queued, m.Round+1
 	}
 }
 
@@ -56,7 +72,7 @@ func (a *admission) rest(m *api.Member, phase api.Phase) {
 	switch _, joined := a.in.Nodes[m.Name]; {
 	case !joined:
 		m.Admission, m.Reason = api.Abandoned, reason.NodeNotFound
-	case phase == api.PhaseFailed && a.in.Delivery.Spec.Parallelism != nil:
+	case phase == api.PhaseFailed && limited(&a.in.Delivery.Spec):
 		m.Admission = api.Suspended
 	}
 }
@@ -79,15 +95,17 @@ func (a *admission) follow(m *api.Member) {
 		m.Admission, m.Reason = api.Abandoned, reason.DeadlineExceeded
 	case node.Away != "" && !spec.Keep && a.passed(awaySince.Add(offlineTimeout)):
 		m.Admission = api.Abandoned
-	case spec.Parallelism == nil:
+	case !limited(spec):
 		m.Admission = api.Admitted
 	case node.Away != "" && m.Admission == api.Admitted && a.passed(awaySince.Add(a.in.SlotGrace)):
 		m.Admission = api.Suspended
 	}
 }
 
-// fill gives the free slots to nodes with work half done, then first-come.
-func (a *admission) fill(queue []*api.Member, free int) {
+// fill gives the free slots to nodes with work half done, then first-come. A node
+// that a policy holds back keeps its slot only until another needs it, since with
+// one it can go on by itself.
+func (a *admission) fill(queue, held []*api.Member, taken *slots) {
 	slices.SortStableFunc(queue, func(x, y *api.Member) int {
 		switch x.Admission {
 		case y.Admission:
@@ -97,16 +115,32 @@ func (a *admission) fill(queue []*api.Member, free int) {
 		}
 		return 1
 	})
-	for i, m := range queue {
-		switch {
-		case i < free:
+	for _, m := range queue {
+		switch limit := a.in.Delivery.Spec.Parallelism; {
+		case taken.claim(a.siteOf(m)):
 			m.Admission = api.Admitted
-		case *a.in.Delivery.Spec.Parallelism == 0:
+		case limit != nil && *limit == 0:
 			m.Reason = reason.Paused
 		default:
 			m.Reason = reason.Queued
 		}
 	}
+	for _, m := range held {
+		if m.Admission == api.Admitted && !taken.claim(a.siteOf(m)) {
+			m.Admission = api.Suspended
+		}
+		if m.Admission == api.Suspended {
+			m.Reason = a.in.Nodes[m.Name].Held
+		}
+	}
+}
+
+// siteOf makes a site of its own for a node without one. No label has a slash in its value.
+func (a *admission) siteOf(m *api.Member) string {
+	if site := a.in.Nodes[m.Name].Labels[api.SiteLabel]; site != "" {
+		return site
+	}
+	return "/" + m.Name
 }
 
 // passed reports whether t has come, and otherwise asks to be woken for it.

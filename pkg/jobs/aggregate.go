@@ -23,6 +23,7 @@ func aggregate(states []NodeState, failureTolerance string) api.ImageDeliverySta
 	for _, node := range states {
 		s.BytesDone += node.BytesDone
 		s.BytesTotal += node.BytesTotal
+		s.Add(node.Sources)
 		switch {
 		case node.Phase == api.PhaseSucceeded:
 			s.Succeeded++

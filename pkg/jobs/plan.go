@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"cmp"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -66,7 +67,8 @@ func Plan(in Input) Outcome {
 			outdated = append(outdated, slice)
 		}
 	}
-	planned := split(d, current, members(in))
+	selected, barred := members(in)
+	planned := split(d, current, selected)
 	a := admission{in: in, start: startOf(d, in.Now).Time}
 	a.decide(planned)
 
@@ -74,6 +76,9 @@ func Plan(in Input) Outcome {
 	out.Delete, out.Wake = append(out.Delete, outdated...), a.wake
 	states := States(d, planned)
 	status := aggregate(states, d.Spec.FailureTolerance)
+	if barred > 0 {
+		status.Message += fmt.Sprintf("; left out, as a NodePolicy does not allow the namespace %s: %s", d.Namespace, text.Count(barred, "node"))
+	}
 	status.Images = resolvedImages(planned)
 	if d.Spec.Keep || len(out.Create)+len(out.Update) > 0 {
 		// A kept delivery has no verdict, and whoever sees a verdict must find the slices that explain it.
@@ -90,20 +95,25 @@ func Refuse(in Input, reason, message string) Outcome {
 	return Outcome{Delete: in.Slices, Status: stamp(in.Delivery, status, in.Now)}
 }
 
-func members(in Input) []string {
+// members passes over the nodes that a policy bars, unless they were asked for by name.
+func members(in Input) (names []string, barred int) {
 	d := in.Delivery
 	// A retry is for the nodes that failed, not for those that match by now.
 	if Started(d) && (d.Spec.Selection == api.SelectOnce || (d.Spec.RetryFailed > 0 && !d.Spec.Keep)) {
-		var names []string
 		for _, node := range States(d, in.Slices) {
 			names = append(names, node.Name)
 		}
 		// If a slice has been lost, those left must not pass for the whole fleet.
 		if len(names) > 0 && len(names) >= int(d.Status.Desired) {
-			return names
+			return names, 0
 		}
 	}
-	return selectNodes(&d.Spec, in.Nodes, in.PodNodes)
+	names = selectNodes(&d.Spec, in.Nodes, in.PodNodes)
+	matched := len(names)
+	if len(d.Spec.NodeNames) == 0 {
+		names = slices.DeleteFunc(names, func(name string) bool { return !in.Nodes[name].Allows(d.Namespace) })
+	}
+	return names, matched - len(names)
 }
 
 func changes(existing, planned []api.ImageDeliverySlice) Outcome {

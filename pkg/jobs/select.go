@@ -25,6 +25,15 @@ type Node struct {
 	Away string
 	// Since is when the node last came or went.
 	Since time.Time
+	// Held is the reason for which a policy holds one of the node's tasks back, if it does.
+	Held string
+	// Namespaces are those whose deliveries may target the node; nil means any.
+	Namespaces []string
+}
+
+// Allows reports whether a delivery in the namespace may target the node.
+func (n Node) Allows(namespace string) bool {
+	return n.Namespaces == nil || slices.Contains(n.Namespaces, namespace)
 }
 
 // NodeOf describes an EdgeNode. nodeLabels are those of the Node of the same
@@ -43,6 +52,13 @@ func NodeOf(edge *api.EdgeNode, nodeLabels map[string]string) Node {
 		return node
 	}
 	node.Away = ""
+	if held := meta.FindStatusCondition(edge.Status.Conditions, api.ConditionHeld); held != nil {
+		node.Held = held.Reason
+	}
+	// An edgecore that knows no policies cannot say for itself that it must not pull.
+	if p := meta.FindStatusCondition(edge.Status.Conditions, api.ConditionPolicyEnforced); p != nil && p.Reason == api.ReasonEdgecoreTooOld {
+		node.Away, node.Since = reason.PolicyUnenforceable, p.LastTransitionTime.Time
+	}
 	// A node with a dead runtime counts as away, or it would hold its slot for ever.
 	if r := meta.FindStatusCondition(edge.Status.Conditions, api.ConditionRuntimeReady); r != nil && r.Status != metav1.ConditionTrue {
 		node.Away, node.Since = reason.RuntimeUnavailable, r.LastTransitionTime.Time

@@ -19,6 +19,7 @@ type NodeState struct {
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
 	api.Progress
+	api.Sources
 	// Reported is when a hub last had a report from the node.
 	Reported *metav1.Time `json:"reported,omitempty"`
 	// Images is empty until the node has reported.
@@ -63,6 +64,9 @@ func countBytes(states []NodeState) {
 	}
 	for n := range states {
 		node := &states[n]
+		for _, image := range node.Images {
+			node.Add(image.Sources)
+		}
 		for i, size := range sizes {
 			switch {
 			case i < len(node.Images) && (node.Images[i].BytesTotal > 0 || node.Images[i].Phase.Ended()):
@@ -106,11 +110,12 @@ func stateOf(m api.Member, report *api.NodeReport, spec *api.ImageDeliverySliceS
 		s.Phase, s.Reason = api.PhaseRunning, m.Reason
 	}
 	s.active = m.Admission == api.Admitted && m.Reason == ""
-	if s.Reason == "" {
+	if s.Reason == "" || reason.IsHold(s.Reason) {
 		s.explainBy(api.PhaseRunning)
 	} else {
 		s.Message = whyWaiting(s.Reason)
 	}
+	s.active = s.active && !reason.IsHold(s.Reason)
 	return s
 }
 
@@ -133,6 +138,8 @@ func whyWaiting(code string) string {
 		return "waiting for other nodes to finish and free a slot"
 	case reason.Paused:
 		return "waiting for parallelism to be raised above 0"
+	case reason.PolicyUnenforceable:
+		return "a NodePolicy limits the node's link, and its edgecore is too old to keep to it; upgrade edgecore"
 	case reason.Starting:
 		return "waiting for the node's first report"
 	}
@@ -147,6 +154,10 @@ func whyAbandoned(code string) string {
 		return "the node stayed away past the offline timeout; check its power and link, then submit the job again"
 	case reason.RuntimeUnavailable:
 		return "the node's container runtime stayed down past the offline timeout; start it, then submit the job again"
+	case reason.NamespaceNotAllowed:
+		return "a NodePolicy does not allow this namespace on the node; ask for it to be added to allowedNamespaces, or leave the node out"
+	case reason.PolicyUnenforceable:
+		return whyWaiting(code)
 	case reason.DeadlineExceeded:
 		return "the node had not finished at activeDeadlineSeconds; submit the job again with a longer deadline"
 	}

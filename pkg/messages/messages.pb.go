@@ -76,6 +76,56 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_messages_proto_rawDescGZIP(), []int{0}
 }
 
+type PeerState_Role int32
+
+const (
+	PeerState_ROLE_NONE PeerState_Role = 0
+	// It will fetch the blob from the registry, unless it finds that another does.
+	PeerState_ROLE_CLAIMING PeerState_Role = 1
+	PeerState_ROLE_FETCHING PeerState_Role = 2
+)
+
+// Enum value maps for PeerState_Role.
+var (
+	PeerState_Role_name = map[int32]string{
+		0: "ROLE_NONE",
+		1: "ROLE_CLAIMING",
+		2: "ROLE_FETCHING",
+	}
+	PeerState_Role_value = map[string]int32{
+		"ROLE_NONE":     0,
+		"ROLE_CLAIMING": 1,
+		"ROLE_FETCHING": 2,
+	}
+)
+
+func (x PeerState_Role) Enum() *PeerState_Role {
+	p := new(PeerState_Role)
+	*p = x
+	return p
+}
+
+func (x PeerState_Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PeerState_Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_messages_proto_enumTypes[1].Descriptor()
+}
+
+func (PeerState_Role) Type() protoreflect.EnumType {
+	return &file_messages_proto_enumTypes[1]
+}
+
+func (x PeerState_Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PeerState_Role.Descriptor instead.
+func (PeerState_Role) EnumDescriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{16, 0}
+}
+
 // Enrolment is the body of a POST to the enrolment path. The key that is
 // enrolled is the one in the TLS client certificate.
 type Enrolment struct {
@@ -513,7 +563,16 @@ type NodeInfo struct {
 	// Why staging is false.
 	NoStagingCause string `protobuf:"bytes,11,opt,name=no_staging_cause,json=noStagingCause,proto3" json:"no_staging_cause,omitempty"`
 	// The CA that the node trusts.
-	CaSha256      string `protobuf:"bytes,12,opt,name=ca_sha256,json=caSha256,proto3" json:"ca_sha256,omitempty"`
+	CaSha256 string `protobuf:"bytes,12,opt,name=ca_sha256,json=caSha256,proto3" json:"ca_sha256,omitempty"`
+	// The node enforces the policy in a set.
+	KnowsPolicy bool `protobuf:"varint,13,opt,name=knows_policy,json=knowsPolicy,proto3" json:"knows_policy,omitempty"`
+	// Set while the node has a monthly allowance.
+	Usage *Usage `protobuf:"bytes,14,opt,name=usage,proto3" json:"usage,omitempty"`
+	// Set while a policy holds a task back.
+	HoldReason  string `protobuf:"bytes,15,opt,name=hold_reason,json=holdReason,proto3" json:"hold_reason,omitempty"`
+	HoldMessage string `protobuf:"bytes,16,opt,name=hold_message,json=holdMessage,proto3" json:"hold_message,omitempty"`
+	// Where the node listens for its peers, as IP:PORT.
+	PeerAddresses []string `protobuf:"bytes,17,rep,name=peer_addresses,json=peerAddresses,proto3" json:"peer_addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -632,17 +691,111 @@ func (x *NodeInfo) GetCaSha256() string {
 	return ""
 }
 
+func (x *NodeInfo) GetKnowsPolicy() bool {
+	if x != nil {
+		return x.KnowsPolicy
+	}
+	return false
+}
+
+func (x *NodeInfo) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetHoldReason() string {
+	if x != nil {
+		return x.HoldReason
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetHoldMessage() string {
+	if x != nil {
+		return x.HoldMessage
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetPeerAddresses() []string {
+	if x != nil {
+		return x.PeerAddresses
+	}
+	return nil
+}
+
+// Usage counts a node's bytes to and from registries.
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as 2030-01.
+	Month         string `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
+	Bytes         int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_messages_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Usage) GetMonth() string {
+	if x != nil {
+		return x.Month
+	}
+	return ""
+}
+
+func (x *Usage) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // TaskSet is all of a node's tasks. The node drops any other that it has.
 type TaskSet struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tasks         []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tasks []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	// Each holds until the next set, and there is none if it is left out.
+	Policy *Policy `protobuf:"bytes,2,opt,name=policy,proto3" json:"policy,omitempty"`
+	Site   *Site   `protobuf:"bytes,3,opt,name=site,proto3" json:"site,omitempty"`
+	// The hub's clock in Unix seconds, sent with a policy.
+	Time          int64 `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskSet) Reset() {
 	*x = TaskSet{}
-	mi := &file_messages_proto_msgTypes[7]
+	mi := &file_messages_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +807,7 @@ func (x *TaskSet) String() string {
 func (*TaskSet) ProtoMessage() {}
 
 func (x *TaskSet) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[7]
+	mi := &file_messages_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +820,7 @@ func (x *TaskSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskSet.ProtoReflect.Descriptor instead.
 func (*TaskSet) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{7}
+	return file_messages_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TaskSet) GetTasks() []*Task {
@@ -675,6 +828,540 @@ func (x *TaskSet) GetTasks() []*Task {
 		return x.Tasks
 	}
 	return nil
+}
+
+func (x *TaskSet) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *TaskSet) GetSite() *Site {
+	if x != nil {
+		return x.Site
+	}
+	return nil
+}
+
+func (x *TaskSet) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+// Policy is the strictest of all that select a node. 0 means no limit.
+type Policy struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	BytesPerSecond int64                  `protobuf:"varint,1,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	// Transfers run while every schedule has a window open.
+	Schedules    []*Schedule `protobuf:"bytes,2,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	MonthlyBytes int64       `protobuf:"varint,3,opt,name=monthly_bytes,json=monthlyBytes,proto3" json:"monthly_bytes,omitempty"`
+	// In which a month begins. Empty means UTC.
+	MonthTimeZone      string `protobuf:"bytes,4,opt,name=month_time_zone,json=monthTimeZone,proto3" json:"month_time_zone,omitempty"`
+	DiskMaxUsedPercent int32  `protobuf:"varint,5,opt,name=disk_max_used_percent,json=diskMaxUsedPercent,proto3" json:"disk_max_used_percent,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *Policy) Reset() {
+	*x = Policy{}
+	mi := &file_messages_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policy) ProtoMessage() {}
+
+func (x *Policy) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policy.ProtoReflect.Descriptor instead.
+func (*Policy) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Policy) GetBytesPerSecond() int64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
+func (x *Policy) GetSchedules() []*Schedule {
+	if x != nil {
+		return x.Schedules
+	}
+	return nil
+}
+
+func (x *Policy) GetMonthlyBytes() int64 {
+	if x != nil {
+		return x.MonthlyBytes
+	}
+	return 0
+}
+
+func (x *Policy) GetMonthTimeZone() string {
+	if x != nil {
+		return x.MonthTimeZone
+	}
+	return ""
+}
+
+func (x *Policy) GetDiskMaxUsedPercent() int32 {
+	if x != nil {
+		return x.DiskMaxUsedPercent
+	}
+	return 0
+}
+
+type Schedule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TimeZone      string                 `protobuf:"bytes,1,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	Windows       []*Window              `protobuf:"bytes,2,rep,name=windows,proto3" json:"windows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_messages_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Schedule) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
+func (x *Schedule) GetWindows() []*Window {
+	if x != nil {
+		return x.Windows
+	}
+	return nil
+}
+
+type Window struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The days on which it opens. Bit 0 is Sunday.
+	Days uint32 `protobuf:"varint,1,opt,name=days,proto3" json:"days,omitempty"`
+	// Minutes after midnight. An end that is not after the start is on the next day.
+	Start         uint32 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	End           uint32 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Window) Reset() {
+	*x = Window{}
+	mi := &file_messages_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Window) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Window) ProtoMessage() {}
+
+func (x *Window) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Window.ProtoReflect.Descriptor instead.
+func (*Window) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Window) GetDays() uint32 {
+	if x != nil {
+		return x.Days
+	}
+	return 0
+}
+
+func (x *Window) GetStart() uint32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Window) GetEnd() uint32 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+// Site is sent while any node that shares with this one has work.
+type Site struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peers         []*Peer                `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
+	Shares        []*Share               `protobuf:"bytes,2,rep,name=shares,proto3" json:"shares,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Site) Reset() {
+	*x = Site{}
+	mi := &file_messages_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Site) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Site) ProtoMessage() {}
+
+func (x *Site) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Site.ProtoReflect.Descriptor instead.
+func (*Site) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Site) GetPeers() []*Peer {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+func (x *Site) GetShares() []*Share {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+type Peer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// In PKIX form.
+	PublicKey []byte   `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	Addresses []string `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// It has a link to a hub. Sent only with a rate limit.
+	Connected     bool `protobuf:"varint,4,opt,name=connected,proto3" json:"connected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Peer) Reset() {
+	*x = Peer{}
+	mi := &file_messages_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Peer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Peer) ProtoMessage() {}
+
+func (x *Peer) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Peer.ProtoReflect.Descriptor instead.
+func (*Peer) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Peer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Peer) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+func (x *Peer) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *Peer) GetConnected() bool {
+	if x != nil {
+		return x.Connected
+	}
+	return false
+}
+
+// Share names the peers whose deliveries have one of this node's images too.
+type Share struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// Indexes into the site's peers.
+	Peers         []uint32 `protobuf:"varint,2,rep,packed,name=peers,proto3" json:"peers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_messages_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Share) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Share) GetPeers() []uint32 {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+// PeerQuery is the body of a request from one node to another.
+type PeerQuery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An image, the digest that the asker fetches for it, and a blob of that.
+	// All are empty when only downloading is of interest.
+	Image string `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	Root  string `protobuf:"bytes,2,opt,name=root,proto3" json:"root,omitempty"`
+	Blob  string `protobuf:"bytes,3,opt,name=blob,proto3" json:"blob,omitempty"`
+	// Where to start, in a request for bytes.
+	Offset int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The asker is using the site's link.
+	Downloading   bool `protobuf:"varint,5,opt,name=downloading,proto3" json:"downloading,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PeerQuery) Reset() {
+	*x = PeerQuery{}
+	mi := &file_messages_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PeerQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PeerQuery) ProtoMessage() {}
+
+func (x *PeerQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PeerQuery.ProtoReflect.Descriptor instead.
+func (*PeerQuery) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *PeerQuery) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *PeerQuery) GetRoot() string {
+	if x != nil {
+		return x.Root
+	}
+	return ""
+}
+
+func (x *PeerQuery) GetBlob() string {
+	if x != nil {
+		return x.Blob
+	}
+	return ""
+}
+
+func (x *PeerQuery) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *PeerQuery) GetDownloading() bool {
+	if x != nil {
+		return x.Downloading
+	}
+	return false
+}
+
+// PeerState answers it.
+type PeerState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Role  PeerState_Role         `protobuf:"varint,1,opt,name=role,proto3,enum=drayage.v1.PeerState_Role" json:"role,omitempty"`
+	// How much of the blob it has, from the start.
+	Have          int64 `protobuf:"varint,2,opt,name=have,proto3" json:"have,omitempty"`
+	Downloading   bool  `protobuf:"varint,3,opt,name=downloading,proto3" json:"downloading,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PeerState) Reset() {
+	*x = PeerState{}
+	mi := &file_messages_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PeerState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PeerState) ProtoMessage() {}
+
+func (x *PeerState) ProtoReflect() protoreflect.Message {
+	mi := &file_messages_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PeerState.ProtoReflect.Descriptor instead.
+func (*PeerState) Descriptor() ([]byte, []int) {
+	return file_messages_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *PeerState) GetRole() PeerState_Role {
+	if x != nil {
+		return x.Role
+	}
+	return PeerState_ROLE_NONE
+}
+
+func (x *PeerState) GetHave() int64 {
+	if x != nil {
+		return x.Have
+	}
+	return 0
+}
+
+func (x *PeerState) GetDownloading() bool {
+	if x != nil {
+		return x.Downloading
+	}
+	return false
 }
 
 type Task struct {
@@ -710,7 +1397,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_messages_proto_msgTypes[8]
+	mi := &file_messages_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +1409,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[8]
+	mi := &file_messages_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +1422,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{8}
+	return file_messages_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Task) GetId() string {
@@ -861,7 +1548,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_messages_proto_msgTypes[9]
+	mi := &file_messages_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1560,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[9]
+	mi := &file_messages_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1573,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{9}
+	return file_messages_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Sandbox) GetLabels() map[string]string {
@@ -917,7 +1604,7 @@ type TaskImage struct {
 
 func (x *TaskImage) Reset() {
 	*x = TaskImage{}
-	mi := &file_messages_proto_msgTypes[10]
+	mi := &file_messages_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1616,7 @@ func (x *TaskImage) String() string {
 func (*TaskImage) ProtoMessage() {}
 
 func (x *TaskImage) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[10]
+	mi := &file_messages_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1629,7 @@ func (x *TaskImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskImage.ProtoReflect.Descriptor instead.
 func (*TaskImage) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{10}
+	return file_messages_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TaskImage) GetReference() string {
@@ -978,7 +1665,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_messages_proto_msgTypes[11]
+	mi := &file_messages_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1677,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[11]
+	mi := &file_messages_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1690,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{11}
+	return file_messages_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Credential) GetUsername() string {
@@ -1047,7 +1734,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_messages_proto_msgTypes[12]
+	mi := &file_messages_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1746,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[12]
+	mi := &file_messages_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1759,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{12}
+	return file_messages_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Report) GetTaskId() string {
@@ -1108,14 +1795,17 @@ type ImageReport struct {
 	BytesTotal int64 `protobuf:"varint,7,opt,name=bytes_total,json=bytesTotal,proto3" json:"bytes_total,omitempty"`
 	Pinned     bool  `protobuf:"varint,8,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	// The node has had this kept image, and fetches it again even when suspended.
-	Repair        bool `protobuf:"varint,9,opt,name=repair,proto3" json:"repair,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Repair            bool  `protobuf:"varint,9,opt,name=repair,proto3" json:"repair,omitempty"`
+	BytesFromRegistry int64 `protobuf:"varint,10,opt,name=bytes_from_registry,json=bytesFromRegistry,proto3" json:"bytes_from_registry,omitempty"`
+	BytesFromPeers    int64 `protobuf:"varint,11,opt,name=bytes_from_peers,json=bytesFromPeers,proto3" json:"bytes_from_peers,omitempty"`
+	BytesPresent      int64 `protobuf:"varint,12,opt,name=bytes_present,json=bytesPresent,proto3" json:"bytes_present,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ImageReport) Reset() {
 	*x = ImageReport{}
-	mi := &file_messages_proto_msgTypes[13]
+	mi := &file_messages_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1817,7 @@ func (x *ImageReport) String() string {
 func (*ImageReport) ProtoMessage() {}
 
 func (x *ImageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[13]
+	mi := &file_messages_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1830,7 @@ func (x *ImageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageReport.ProtoReflect.Descriptor instead.
 func (*ImageReport) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{13}
+	return file_messages_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ImageReport) GetPhase() Phase {
@@ -1206,6 +1896,27 @@ func (x *ImageReport) GetRepair() bool {
 	return false
 }
 
+func (x *ImageReport) GetBytesFromRegistry() int64 {
+	if x != nil {
+		return x.BytesFromRegistry
+	}
+	return 0
+}
+
+func (x *ImageReport) GetBytesFromPeers() int64 {
+	if x != nil {
+		return x.BytesFromPeers
+	}
+	return 0
+}
+
+func (x *ImageReport) GetBytesPresent() int64 {
+	if x != nil {
+		return x.BytesPresent
+	}
+	return 0
+}
+
 // Ack says that the API server has this report, or one that supersedes it.
 type Ack struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1217,7 +1928,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_messages_proto_msgTypes[14]
+	mi := &file_messages_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1940,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_messages_proto_msgTypes[14]
+	mi := &file_messages_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1953,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_messages_proto_rawDescGZIP(), []int{14}
+	return file_messages_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Ack) GetTaskId() string {
@@ -1290,7 +2001,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x04held\x18\x02 \x03(\v2\x14.drayage.v1.HeldTaskR\x04held\"2\n" +
 	"\bHeldTask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06origin\x18\x02 \x01(\tR\x06origin\"\xcb\x03\n" +
+	"\x06origin\x18\x02 \x01(\tR\x06origin\"\x82\x05\n" +
 	"\bNodeInfo\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1a\n" +
 	"\bplatform\x18\x02 \x01(\tR\bplatform\x12!\n" +
@@ -1304,9 +2015,60 @@ const file_messages_proto_rawDesc = "" +
 	"\astaging\x18\n" +
 	" \x01(\bR\astaging\x12(\n" +
 	"\x10no_staging_cause\x18\v \x01(\tR\x0enoStagingCause\x12\x1b\n" +
-	"\tca_sha256\x18\f \x01(\tR\bcaSha256\"1\n" +
+	"\tca_sha256\x18\f \x01(\tR\bcaSha256\x12!\n" +
+	"\fknows_policy\x18\r \x01(\bR\vknowsPolicy\x12'\n" +
+	"\x05usage\x18\x0e \x01(\v2\x11.drayage.v1.UsageR\x05usage\x12\x1f\n" +
+	"\vhold_reason\x18\x0f \x01(\tR\n" +
+	"holdReason\x12!\n" +
+	"\fhold_message\x18\x10 \x01(\tR\vholdMessage\x12%\n" +
+	"\x0epeer_addresses\x18\x11 \x03(\tR\rpeerAddresses\"3\n" +
+	"\x05Usage\x12\x14\n" +
+	"\x05month\x18\x01 \x01(\tR\x05month\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"\x97\x01\n" +
 	"\aTaskSet\x12&\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\"\xa6\x04\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\x12*\n" +
+	"\x06policy\x18\x02 \x01(\v2\x12.drayage.v1.PolicyR\x06policy\x12$\n" +
+	"\x04site\x18\x03 \x01(\v2\x10.drayage.v1.SiteR\x04site\x12\x12\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\"\xe6\x01\n" +
+	"\x06Policy\x12(\n" +
+	"\x10bytes_per_second\x18\x01 \x01(\x03R\x0ebytesPerSecond\x122\n" +
+	"\tschedules\x18\x02 \x03(\v2\x14.drayage.v1.ScheduleR\tschedules\x12#\n" +
+	"\rmonthly_bytes\x18\x03 \x01(\x03R\fmonthlyBytes\x12&\n" +
+	"\x0fmonth_time_zone\x18\x04 \x01(\tR\rmonthTimeZone\x121\n" +
+	"\x15disk_max_used_percent\x18\x05 \x01(\x05R\x12diskMaxUsedPercent\"U\n" +
+	"\bSchedule\x12\x1b\n" +
+	"\ttime_zone\x18\x01 \x01(\tR\btimeZone\x12,\n" +
+	"\awindows\x18\x02 \x03(\v2\x12.drayage.v1.WindowR\awindows\"D\n" +
+	"\x06Window\x12\x12\n" +
+	"\x04days\x18\x01 \x01(\rR\x04days\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\rR\x05start\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\rR\x03end\"Y\n" +
+	"\x04Site\x12&\n" +
+	"\x05peers\x18\x01 \x03(\v2\x10.drayage.v1.PeerR\x05peers\x12)\n" +
+	"\x06shares\x18\x02 \x03(\v2\x11.drayage.v1.ShareR\x06shares\"u\n" +
+	"\x04Peer\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x02 \x01(\fR\tpublicKey\x12\x1c\n" +
+	"\taddresses\x18\x03 \x03(\tR\taddresses\x12\x1c\n" +
+	"\tconnected\x18\x04 \x01(\bR\tconnected\"3\n" +
+	"\x05Share\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x14\n" +
+	"\x05peers\x18\x02 \x03(\rR\x05peers\"\x83\x01\n" +
+	"\tPeerQuery\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
+	"\x04root\x18\x02 \x01(\tR\x04root\x12\x12\n" +
+	"\x04blob\x18\x03 \x01(\tR\x04blob\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12 \n" +
+	"\vdownloading\x18\x05 \x01(\bR\vdownloading\"\xae\x01\n" +
+	"\tPeerState\x12.\n" +
+	"\x04role\x18\x01 \x01(\x0e2\x1a.drayage.v1.PeerState.RoleR\x04role\x12\x12\n" +
+	"\x04have\x18\x02 \x01(\x03R\x04have\x12 \n" +
+	"\vdownloading\x18\x03 \x01(\bR\vdownloading\";\n" +
+	"\x04Role\x12\r\n" +
+	"\tROLE_NONE\x10\x00\x12\x11\n" +
+	"\rROLE_CLAIMING\x10\x01\x12\x11\n" +
+	"\rROLE_FETCHING\x10\x02\"\xa6\x04\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12\x1a\n" +
@@ -1348,7 +2110,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x06Report\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
-	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\x8c\x02\n" +
+	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\x8b\x03\n" +
 	"\vImageReport\x12'\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x11.drayage.v1.PhaseR\x05phase\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -1360,7 +2122,11 @@ const file_messages_proto_rawDesc = "" +
 	"\vbytes_total\x18\a \x01(\x03R\n" +
 	"bytesTotal\x12\x16\n" +
 	"\x06pinned\x18\b \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06repair\x18\t \x01(\bR\x06repair\":\n" +
+	"\x06repair\x18\t \x01(\bR\x06repair\x12.\n" +
+	"\x13bytes_from_registry\x18\n" +
+	" \x01(\x03R\x11bytesFromRegistry\x12(\n" +
+	"\x10bytes_from_peers\x18\v \x01(\x03R\x0ebytesFromPeers\x12#\n" +
+	"\rbytes_present\x18\f \x01(\x03R\fbytesPresent\":\n" +
 	"\x03Ack\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision*T\n" +
@@ -1382,52 +2148,70 @@ func file_messages_proto_rawDescGZIP() []byte {
 	return file_messages_proto_rawDescData
 }
 
-var file_messages_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_messages_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_messages_proto_goTypes = []any{
 	(Phase)(0),          // 0: drayage.v1.Phase
-	(*Enrolment)(nil),   // 1: drayage.v1.Enrolment
-	(*NodeFrame)(nil),   // 2: drayage.v1.NodeFrame
-	(*HubFrame)(nil),    // 3: drayage.v1.HubFrame
-	(*Trust)(nil),       // 4: drayage.v1.Trust
-	(*Hello)(nil),       // 5: drayage.v1.Hello
-	(*HeldTask)(nil),    // 6: drayage.v1.HeldTask
-	(*NodeInfo)(nil),    // 7: drayage.v1.NodeInfo
-	(*TaskSet)(nil),     // 8: drayage.v1.TaskSet
-	(*Task)(nil),        // 9: drayage.v1.Task
-	(*Sandbox)(nil),     // 10: drayage.v1.Sandbox
-	(*TaskImage)(nil),   // 11: drayage.v1.TaskImage
-	(*Credential)(nil),  // 12: drayage.v1.Credential
-	(*Report)(nil),      // 13: drayage.v1.Report
-	(*ImageReport)(nil), // 14: drayage.v1.ImageReport
-	(*Ack)(nil),         // 15: drayage.v1.Ack
-	nil,                 // 16: drayage.v1.Enrolment.LabelsEntry
-	nil,                 // 17: drayage.v1.Sandbox.LabelsEntry
-	nil,                 // 18: drayage.v1.Sandbox.AnnotationsEntry
+	(PeerState_Role)(0), // 1: drayage.v1.PeerState.Role
+	(*Enrolment)(nil),   // 2: drayage.v1.Enrolment
+	(*NodeFrame)(nil),   // 3: drayage.v1.NodeFrame
+	(*HubFrame)(nil),    // 4: drayage.v1.HubFrame
+	(*Trust)(nil),       // 5: drayage.v1.Trust
+	(*Hello)(nil),       // 6: drayage.v1.Hello
+	(*HeldTask)(nil),    // 7: drayage.v1.HeldTask
+	(*NodeInfo)(nil),    // 8: drayage.v1.NodeInfo
+	(*Usage)(nil),       // 9: drayage.v1.Usage
+	(*TaskSet)(nil),     // 10: drayage.v1.TaskSet
+	(*Policy)(nil),      // 11: drayage.v1.Policy
+	(*Schedule)(nil),    // 12: drayage.v1.Schedule
+	(*Window)(nil),      // 13: drayage.v1.Window
+	(*Site)(nil),        // 14: drayage.v1.Site
+	(*Peer)(nil),        // 15: drayage.v1.Peer
+	(*Share)(nil),       // 16: drayage.v1.Share
+	(*PeerQuery)(nil),   // 17: drayage.v1.PeerQuery
+	(*PeerState)(nil),   // 18: drayage.v1.PeerState
+	(*Task)(nil),        // 19: drayage.v1.Task
+	(*Sandbox)(nil),     // 20: drayage.v1.Sandbox
+	(*TaskImage)(nil),   // 21: drayage.v1.TaskImage
+	(*Credential)(nil),  // 22: drayage.v1.Credential
+	(*Report)(nil),      // 23: drayage.v1.Report
+	(*ImageReport)(nil), // 24: drayage.v1.ImageReport
+	(*Ack)(nil),         // 25: drayage.v1.Ack
+	nil,                 // 26: drayage.v1.Enrolment.LabelsEntry
+	nil,                 // 27: drayage.v1.Sandbox.LabelsEntry
+	nil,                 // 28: drayage.v1.Sandbox.AnnotationsEntry
 }
 var file_messages_proto_depIdxs = []int32{
-	16, // 0: drayage.v1.Enrolment.labels:type_name -> drayage.v1.Enrolment.LabelsEntry
-	5,  // 1: drayage.v1.NodeFrame.hello:type_name -> drayage.v1.Hello
-	13, // 2: drayage.v1.NodeFrame.report:type_name -> drayage.v1.Report
-	7,  // 3: drayage.v1.NodeFrame.info:type_name -> drayage.v1.NodeInfo
-	8,  // 4: drayage.v1.HubFrame.tasks:type_name -> drayage.v1.TaskSet
-	15, // 5: drayage.v1.HubFrame.ack:type_name -> drayage.v1.Ack
-	4,  // 6: drayage.v1.HubFrame.trust:type_name -> drayage.v1.Trust
-	7,  // 7: drayage.v1.Hello.info:type_name -> drayage.v1.NodeInfo
-	6,  // 8: drayage.v1.Hello.held:type_name -> drayage.v1.HeldTask
-	9,  // 9: drayage.v1.TaskSet.tasks:type_name -> drayage.v1.Task
-	11, // 10: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
-	12, // 11: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
-	10, // 12: drayage.v1.Task.sandbox:type_name -> drayage.v1.Sandbox
-	17, // 13: drayage.v1.Sandbox.labels:type_name -> drayage.v1.Sandbox.LabelsEntry
-	18, // 14: drayage.v1.Sandbox.annotations:type_name -> drayage.v1.Sandbox.AnnotationsEntry
-	14, // 15: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
-	0,  // 16: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	26, // 0: drayage.v1.Enrolment.labels:type_name -> drayage.v1.Enrolment.LabelsEntry
+	6,  // 1: drayage.v1.NodeFrame.hello:type_name -> drayage.v1.Hello
+	23, // 2: drayage.v1.NodeFrame.report:type_name -> drayage.v1.Report
+	8,  // 3: drayage.v1.NodeFrame.info:type_name -> drayage.v1.NodeInfo
+	10, // 4: drayage.v1.HubFrame.tasks:type_name -> drayage.v1.TaskSet
+	25, // 5: drayage.v1.HubFrame.ack:type_name -> drayage.v1.Ack
+	5,  // 6: drayage.v1.HubFrame.trust:type_name -> drayage.v1.Trust
+	8,  // 7: drayage.v1.Hello.info:type_name -> drayage.v1.NodeInfo
+	7,  // 8: drayage.v1.Hello.held:type_name -> drayage.v1.HeldTask
+	9,  // 9: drayage.v1.NodeInfo.usage:type_name -> drayage.v1.Usage
+	19, // 10: drayage.v1.TaskSet.tasks:type_name -> drayage.v1.Task
+	11, // 11: drayage.v1.TaskSet.policy:type_name -> drayage.v1.Policy
+	14, // 12: drayage.v1.TaskSet.site:type_name -> drayage.v1.Site
+	12, // 13: drayage.v1.Policy.schedules:type_name -> drayage.v1.Schedule
+	13, // 14: drayage.v1.Schedule.windows:type_name -> drayage.v1.Window
+	15, // 15: drayage.v1.Site.peers:type_name -> drayage.v1.Peer
+	16, // 16: drayage.v1.Site.shares:type_name -> drayage.v1.Share
+	1,  // 17: drayage.v1.PeerState.role:type_name -> drayage.v1.PeerState.Role
+	21, // 18: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
+	22, // 19: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
+	20, // 20: drayage.v1.Task.sandbox:type_name -> drayage.v1.Sandbox
+	27, // 21: drayage.v1.Sandbox.labels:type_name -> drayage.v1.Sandbox.LabelsEntry
+	28, // 22: drayage.v1.Sandbox.annotations:type_name -> drayage.v1.Sandbox.AnnotationsEntry
+	24, // 23: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
+	0,  // 24: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_messages_proto_init() }
@@ -1450,8 +2234,8 @@ func file_messages_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_messages_proto_rawDesc), len(file_messages_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   18,
+			NumEnums:      2,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -34,6 +34,18 @@ const (
 	Busy = "BUSY"
 )
 
+// How a node reaches a peer. Each path takes a POST of a PeerQuery.
+const (
+	// PeerStatePath answers with a PeerState.
+	PeerStatePath = "/v1/state"
+	// PeerBlobPath answers with bytes, for as long as more arrive.
+	PeerBlobPath = "/v1/blob"
+	// MaxSiteNodes share with one another. Any beyond them, by name, work alone.
+	MaxSiteNodes = 100
+	// MaxPeerAddresses is the most that a node may give.
+	MaxPeerAddresses = 4
+)
+
 // Limits. A frame over its limit closes the link, and longer text is cut.
 const (
 	MaxEnrolmentBytes = 64 << 10
@@ -52,6 +64,11 @@ const (
 	// SilenceLimit is how long either end waits for a byte before it hangs up.
 	SilenceLimit = 70 * time.Second
 )
+
+// LimitsLink reports whether the policy needs a say in each transfer.
+func (p *Policy) LimitsLink() bool {
+	return p.GetBytesPerSecond() > 0 || len(p.GetSchedules()) > 0 || p.GetMonthlyBytes() > 0
+}
 
 // Ended reports whether the phase is final.
 func (p Phase) Ended() bool { return p == Phase_PHASE_SUCCEEDED || p == Phase_PHASE_FAILED }

@@ -26,7 +26,7 @@ type row struct {
 }
 
 func main() {
-	pattern := flag.String("run", "", "run only the cases that match: size, idle, resets, restarts, present, loopback, 100mbit, memory, slow, fleet")
+	pattern := flag.String("run", "", "run only the cases that match: size, idle, resets, restarts, present, loopback, 100mbit, memory, site, slow, fleet")
 	flag.Parse()
 	if err := run(*pattern); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -61,7 +61,7 @@ func run(pattern string) error {
 	for _, c := range []struct {
 		name    string
 		measure func(harness.T) []row
-	}{{"slow", slowReaders}, {"fleet", scale}} {
+	}{{"site", site}, {"slow", slowReaders}, {"fleet", scale}} {
 		if err == nil && wanted.MatchString(c.name) {
 			err = harness.Run(ctx, func(t harness.T) {
 				t.Logf("measuring %s", c.name)

@@ -20,21 +20,22 @@ import (
 )
 
 type demo struct {
-	t        harness.T
-	cluster  *harness.Cluster
-	registry *harness.Registry
-	nodes    []*harness.Node
+	t         harness.T
+	cluster   *harness.Cluster
+	cloudcore *harness.Cloudcore
+	registry  *harness.Registry
+	nodes     []*harness.Node
 }
 
 func newDemo(t harness.T) *demo {
 	d := &demo{t: t}
 	d.step("Starting etcd, kube-apiserver, a registry and cloudcore")
 	d.cluster, d.registry = harness.NewCluster(t), harness.NewRegistry(t)
-	cloudcore := d.cluster.NewCloudcore(t)
+	d.cloudcore = d.cluster.NewCloudcore(t)
 
 	d.step("Joining three nodes, each with its own containerd")
 	for i, region := range []string{"north", "north", "south"} {
-		d.nodes = append(d.nodes, cloudcore.NewNode(t, harness.NodeOptions{
+		d.nodes = append(d.nodes, d.cloudcore.NewNode(t, harness.NodeOptions{
 			Name: fmt.Sprintf("shop-%d", i+1), Labels: "kind=shop,region=" + region, Registry: d.registry.Address,
 		}))
 	}
@@ -89,6 +90,31 @@ func (d *demo) cutMidLayer() {
 	fmt.Printf("\nThe image is %d bytes, and %d crossed the link: %.3f times its size.\n", image.Size, crossed, float64(crossed)/float64(image.Size))
 }
 
+func (d *demo) shareAtASite() {
+	d.step("Three tills join behind one line, limited to 8 MiB a second, and all need one image")
+	line, image := harness.NewLink(d.t, d.registry.Address), d.registry.Push("shop/checkout:5", 16*harness.MiB, 8*harness.MiB)
+	d.cluster.Apply(`apiVersion: drayage.dev/v1alpha1
+kind: NodePolicy
+metadata: {name: harbour}
+spec: {nodeSelector: {matchLabels: {drayage.dev/site: harbour}}, maxBytesPerSecond: 8Mi}`).Run(d.t)
+	var tills []*harness.Node
+	for i := range 3 {
+		tills = append(tills, d.cloudcore.NewNode(d.t, harness.NodeOptions{Name: fmt.Sprint("till-", i+1), Site: "harbour", Registry: line.Address}))
+	}
+	d.cluster.Apply(`apiVersion: drayage.dev/v1alpha1
+kind: ImageDelivery
+metadata: {name: checkout}
+spec: {images: [%q], nodeSelector: {matchLabels: {drayage.dev/site: harbour}}}`, image.Ref).Run(d.t)
+	d.await("checkout", func(s status) bool { return s.Phase.Ended() })
+	d.show(d.cluster.Dray("status", "checkout"))
+	for _, till := range tills {
+		if !till.Runtime.Has(image) {
+			d.t.Fatalf("%s is not on %s", image.Ref, till.Name)
+		}
+	}
+	fmt.Printf("\nThree nodes have the image, and %.3f times its size crossed the line.\n", float64(line.Down())/float64(image.Size))
+}
+
 func (d *demo) deliverOwn(image string) {
 	d.step("Delivering %s", image)
 	named, err := reference.ParseDockerRef(image)
@@ -105,7 +131,7 @@ func (d *demo) deliverOwn(image string) {
 	d.cluster.Apply(`apiVersion: apps.kruise.io/v1alpha1
 kind: ImagePullJob
 metadata: {name: yours}
-spec: {image: %q, parallelism: 3, pullPolicy: {backoffLimit: 1, timeoutSeconds: 3600}}`, image).Run(d.t)
+spec: {image: %q, selector: {matchLabels: {kind: shop}}, parallelism: 3, pullPolicy: {backoffLimit: 1, timeoutSeconds: 3600}}`, image).Run(d.t)
 	// A large image may take longer than the harness would wait.
 	for !d.status("yours").Phase.Ended() {
 		wake.Sleep(d.t.Context(), time.Second/2)

@@ -192,6 +192,7 @@ type view struct {
 	Desired, Active, Waiting, Succeeded, Failed int
 	Nodes                                       []jobs.NodeState
 	api.Progress
+	api.Sources
 	Images  []string
 	Digests []api.ResolvedImage
 }

@@ -35,6 +35,7 @@ type jobView struct {
 	Succeeded      int32        `json:"succeeded"`
 	Failed         int32        `json:"failed"`
 	api.Progress
+	api.Sources
 	Images []api.Image `json:"images"`
 	// Digests holds what every node must end with, once a node has resolved it.
 	Digests []api.ResolvedImage `json:"digests,omitempty"`
@@ -89,7 +90,7 @@ func (s *session) view(ctx context.Context, job *unstructured.Unstructured) (job
 	view.Phase, view.Reason, view.Message = status.Phase, status.Reason, status.Message
 	view.StartTime, view.CompletionTime = status.StartTime, status.CompletionTime
 	view.Desired, view.Active, view.Waiting, view.Succeeded, view.Failed = status.Desired, status.Active, status.Waiting, status.Succeeded, status.Failed
-	view.Progress, view.Digests = status.Progress, status.Images
+	view.Progress, view.Sources, view.Digests = status.Progress, status.Sources, status.Images
 	view.Images, view.Nodes = d.Spec.Images, append(view.Nodes, jobs.States(&d, slices.Items)...)
 	return view, nil
 }
@@ -117,7 +118,7 @@ func writeStatus(w io.Writer, view jobView, wide bool) error {
 	if _, err := fmt.Fprintln(w, text.Printable(summary)); err != nil || len(view.Nodes) == 0 {
 		return err
 	}
-	if _, err := fmt.Fprintln(w); err != nil {
+	if _, err := fmt.Fprintln(w, sourcesLine(view.Sources)); err != nil {
 		return err
 	}
 	if wide {
@@ -126,8 +127,25 @@ func writeStatus(w io.Writer, view jobView, wide bool) error {
 	return writeTable(w, nodeRows(view))
 }
 
+func sourcesLine(s api.Sources) string {
+	if s == (api.Sources{}) {
+		return ""
+	}
+	return fmt.Sprintf("%s from registries, %s from peers, %s already present\n", text.Bytes(s.BytesFromRegistry), text.Bytes(s.BytesFromPeers), text.Bytes(s.BytesPresent))
+}
+
+// withSources adds a column for each source.
+func withSources(row []string, s api.Sources) []string {
+	for _, bytes := range []int64{s.BytesFromRegistry, s.BytesFromPeers, s.BytesPresent} {
+		if row = append(row, ""); bytes > 0 {
+			row[len(row)-1] = text.Bytes(bytes)
+		}
+	}
+	return row
+}
+
 func nodeRows(view jobView) [][]string {
-	rows := [][]string{{"NODE", "PHASE", "IMAGES", "BYTES", "REASON", "MESSAGE"}}
+	rows := [][]string{{"NODE", "PHASE", "IMAGES", "BYTES", "REGISTRY", "PEERS", "PRESENT", "REASON", "MESSAGE"}}
 	for _, node := range view.Nodes {
 		done := 0
 		for _, image := range node.Images {
@@ -136,23 +154,21 @@ func nodeRows(view jobView) [][]string {
 			}
 		}
 		total := cmp.Or(len(node.Images), len(view.Images))
-		rows = append(rows, []string{
-			node.Name, string(node.Phase), fmt.Sprintf("%d/%d", done, total), text.Progress(node.BytesDone, node.BytesTotal), node.Reason, node.Message,
-		})
+		row := []string{node.Name, string(node.Phase), fmt.Sprintf("%d/%d", done, total), text.Progress(node.BytesDone, node.BytesTotal)}
+		rows = append(rows, append(withSources(row, node.Sources), node.Reason, node.Message))
 	}
 	return rows
 }
 
 func imageRows(view jobView) [][]string {
-	rows := [][]string{{"NODE", "IMAGE", "PHASE", "BYTES", "DIGEST", "REASON", "MESSAGE"}}
+	rows := [][]string{{"NODE", "IMAGE", "PHASE", "BYTES", "REGISTRY", "PEERS", "PRESENT", "DIGEST", "REASON", "MESSAGE"}}
 	for _, node := range view.Nodes {
 		if len(node.Images) == 0 {
-			rows = append(rows, []string{node.Name, "", string(node.Phase), "", "", node.Reason, node.Message})
+			rows = append(rows, []string{node.Name, "", string(node.Phase), "", "", "", "", "", node.Reason, node.Message})
 		}
 		for _, image := range node.Images {
-			rows = append(rows, []string{
-				node.Name, image.Image, string(image.Phase), text.Progress(image.BytesDone, image.BytesTotal), image.Digest, image.Reason, image.Message,
-			})
+			row := []string{node.Name, image.Image, string(image.Phase), text.Progress(image.BytesDone, image.BytesTotal)}
+			rows = append(rows, append(withSources(row, image.Sources), image.Digest, image.Reason, image.Message))
 		}
 	}
 	return rows

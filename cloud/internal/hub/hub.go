@@ -16,6 +16,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drayage.dev/drayage/cloud/internal/fleet"
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/cloud/internal/presence"
 	"drayage.dev/drayage/internal/pki"
@@ -50,6 +51,8 @@ type Hub struct {
 	Config
 	lease     *presence.Lease
 	board     *board
+	fleet     *fleet.Fleet
+	roster    *roster
 	tasks     *taskBuilder
 	reports   *reportWriter
 	sessions  *sessionSet
@@ -68,6 +71,8 @@ func New(config Config) *Hub {
 		Config:    config,
 		lease:     presence.NewLease(config.Cluster, config.Replica),
 		board:     newBoard(),
+		fleet:     fleet.New(config.Cluster),
+		roster:    newRoster(),
 		tasks:     newTaskBuilder(config.Cluster),
 		sessions:  newSessionSet(),
 		door:      newDoor(config.Limits),
@@ -112,8 +117,13 @@ func (h *Hub) prepare(ctx context.Context) error {
 		return h.lease.Renew(ctx)
 	})
 	return errors.Join(err,
+		h.fleet.Watch(ctx, h.nodeChanged),
 		kube.Watch(ctx, h.Cluster, &api.ImageDeliverySlice{}, func(before, after *api.ImageDeliverySlice) {
-			h.wake(h.board.update(client.ObjectKeyFromObject(kube.Latest(before, after)), after))
+			key := client.ObjectKeyFromObject(kube.Latest(before, after))
+			// The roster comes first, so that no node has a task before it has its peers.
+			sharing := h.roster.update(key, after)
+			h.wake(h.board.update(key, after))
+			h.wakeSites(sharing)
 		}),
 		kube.Watch(ctx, h.Cluster, &api.EdgeNode{}, func(before, after *api.EdgeNode) {
 			node := kube.Latest(before, after)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drayage.dev/drayage/cloud/internal/fleet"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 	"drayage.dev/drayage/pkg/messages"
@@ -30,7 +31,7 @@ type offer struct {
 }
 
 // offers works out the node's whole set of tasks, oldest first.
-func (s *session) offers(ctx context.Context) ([]offer, error) {
+func (s *session) offers(ctx context.Context, node fleet.Node) ([]offer, error) {
 	has := map[string]bool{}
 	for _, held := range s.held {
 		has[held.GetId()] = true
@@ -53,8 +54,13 @@ func (s *session) offers(ctx context.Context) ([]offer, error) {
 		return cmp.Or(newcomer(a)-newcomer(b), a.slice.CreationTimestamp.Compare(b.slice.CreationTimestamp.Time), cmp.Compare(a.slice.Name, b.slice.Name))
 	})
 	var offers []offer
-	offered, room := map[string]bool{}, messages.MaxHubFrameBytes
+	offered, room := map[string]bool{}, messages.MaxHubFrameBytes-maxTermsBytes
+	// An edgecore that would ignore its policy keeps its tasks and does not work on them.
+	unbound := node.Policy.Message().LimitsLink() && !s.latestInfo().GetKnowsPolicy()
 	for _, p := range postings {
+		if !node.Allows(p.slice.Namespace) {
+			continue
+		}
 		task, err := s.hub.tasks.of(ctx, p.slice)
 		if err != nil {
 			return nil, err
@@ -62,7 +68,9 @@ func (s *session) offers(ctx context.Context) ([]offer, error) {
 		// A task that does not fit waits for those before it to end.
 		if id := p.taskOf(s.node); !offered[id] && task.bytes <= room && len(offers) < messages.MaxTasks {
 			offered[id], room = true, room-task.bytes
-			offers = append(offers, offer{task, client.ObjectKeyFromObject(p.slice), p.slice.Spec.Digests, len(p.slice.Spec.Nodes), p.slice.CreationTimestamp.Time, p.nodes[s.node]})
+			o := offer{task, client.ObjectKeyFromObject(p.slice), p.slice.Spec.Digests, len(p.slice.Spec.Nodes), p.slice.CreationTimestamp.Time, p.nodes[s.node]}
+			o.Suspended = o.Suspended || unbound
+			offers = append(offers, o)
 		}
 	}
 	slices.SortStableFunc(offers, func(a, b offer) int {
@@ -118,15 +126,15 @@ func (s *session) offerOf(task string) (offer, bool) {
 	return offer{}, false
 }
 
-// taskSet gives the frame in parts, a task in each.
-func taskSet(offers []offer) iter.Seq[proto.Message] {
-	part := func(tasks ...*messages.Task) proto.Message {
-		return &messages.HubFrame{Body: &messages.HubFrame_Tasks{Tasks: &messages.TaskSet{Tasks: tasks}}}
+// taskSet gives the frame in parts: the terms, then a task in each.
+func taskSet(terms *messages.TaskSet, offers []offer) iter.Seq[proto.Message] {
+	part := func(set *messages.TaskSet) proto.Message {
+		return &messages.HubFrame{Body: &messages.HubFrame_Tasks{Tasks: set}}
 	}
 	return func(yield func(proto.Message) bool) {
-		more := yield(part())
+		more := yield(part(terms))
 		for i := 0; more && i < len(offers); i++ {
-			more = yield(part(offers[i].forNode()))
+			more = yield(part(&messages.TaskSet{Tasks: []*messages.Task{offers[i].forNode()}}))
 		}
 	}
 }

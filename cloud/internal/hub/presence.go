@@ -46,6 +46,7 @@ func (h *Hub) recordPresence(ctx context.Context, key client.ObjectKey) (again t
 			}
 		}
 		presence.SetConnected(&node.Status, connection, s.latestInfo())
+		presence.SetPolicy(&node.Status, h.fleet.Node(key.Name).Policy, s.latestInfo())
 		again = kube.Until(presence.ExpireTakeovers(&node.Status, time.Now()))
 	}
 

@@ -140,12 +140,17 @@ func nodeReport(node jobs.Assignee, r *messages.Report) api.NodeReport {
 			entry.Digest, entry.Resolved = image.GetDigest(), image.GetResolved()
 		}
 		entry.Pinned = image.GetPinned()
-		entry.BytesTotal = min(max(image.GetBytesTotal(), 0), maxImageBytes)
-		entry.BytesDone = min(max(image.GetBytesDone(), 0), entry.BytesTotal)
+		entry.BytesTotal = plausible(image.GetBytesTotal())
+		entry.BytesDone = min(plausible(image.GetBytesDone()), entry.BytesTotal)
+		entry.Sources = api.Sources{
+			BytesFromRegistry: plausible(image.GetBytesFromRegistry()), BytesFromPeers: plausible(image.GetBytesFromPeers()), BytesPresent: plausible(image.GetBytesPresent()),
+		}
 		out.Images = append(out.Images, entry)
 	}
 	return out
 }
+
+func plausible(bytes int64) int64 { return min(max(bytes, 0), maxImageBytes) }
 
 // storable cuts a message by its size as JSON, in which one character may take
 // six bytes. A slice that grew past etcd's limit would hold up all its nodes.

@@ -12,7 +12,7 @@ import (
 	"drayage.dev/drayage/pkg/messages"
 )
 
-// At 1,000 bytes for an image, the fullest slice stays under 1 MiB.
+// At 1,100 bytes for an image, the fullest slice stays under 1 MiB.
 func FuzzReportIsSafeToStore(f *testing.F) {
 	for _, message := range []string{"gone\x1b[2J\n", strings.Repeat("<", 600), strings.Repeat(`"é`, 600), strings.Repeat("a", 600)} {
 		frame, _ := proto.Marshal(&messages.Report{Images: []*messages.ImageReport{{
@@ -27,7 +27,7 @@ func FuzzReportIsSafeToStore(f *testing.F) {
 		}
 		for _, image := range nodeReport(jobs.Assignee{}, &report).Images {
 			stored, _ := json.Marshal(image)
-			if words := image.Reason + image.Message + image.Digest; len(stored) > 1000 || text.Printable(words) != words ||
+			if words := image.Reason + image.Message + image.Digest; len(stored) > 1100 || text.Printable(words) != words ||
 				image.BytesDone < 0 || image.BytesDone > image.BytesTotal {
 				t.Fatalf("%d bytes: %s", len(stored), stored)
 			}

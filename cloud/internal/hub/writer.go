@@ -4,12 +4,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"drayage.dev/drayage/pkg/messages"
 )
 
 const (
 	retryInterval = 2 * time.Second
-	// setGap, times the tasks in a set, is the least time until the next set. A
+	// setGap, times the tasks and peers in a set, is the least time until the next set. A
 	// node with many tasks would otherwise be sent them all again as each ends.
 	setGap = 20 * time.Millisecond
 )
@@ -23,7 +25,8 @@ type writer struct {
 
 	// held lists tasks that the node has and the cache may not know yet.
 	held []*messages.HeldTask
-	// nextSet is zero until the first set has gone.
+	// terms are the policy and the site in the last set; nil until the first has gone.
+	terms   *messages.TaskSet
 	nextSet time.Time
 	toldCA  string
 	alarm   *time.Timer
@@ -68,7 +71,11 @@ func (s *session) write() error {
 }
 
 func (s *session) sendTasks() error {
-	offers, err := s.offers(s.life)
+	node := s.hub.fleet.Node(s.node.Name)
+	if node.UID != s.node.UID {
+		return nil // Its policy is not known yet. The fleet wakes the session when it is.
+	}
+	offers, err := s.offers(s.life, node)
 	if err != nil || len(s.held) > 0 {
 		s.wakeIn(retryInterval)
 	}
@@ -78,11 +85,17 @@ func (s *session) sendTasks() error {
 		}
 		return nil
 	}
-	if !s.replaceOffers(offers) && !s.nextSet.IsZero() {
+	// The terms come second, so that they cover every task in the set.
+	terms := s.hub.termsOf(node)
+	if !s.replaceOffers(offers) && proto.Equal(terms, s.terms) {
 		return nil
 	}
-	s.nextSet = time.Now().Add(time.Duration(len(offers)-1) * setGap)
-	return s.conn.SendParts(taskSet(offers))
+	s.terms, s.nextSet = terms, time.Now().Add(time.Duration(len(offers)+len(terms.GetSite().GetPeers())-1)*setGap)
+	dated := &messages.TaskSet{Policy: terms.GetPolicy(), Site: terms.GetSite()}
+	if terms.GetPolicy() != nil {
+		dated.Time = time.Now().Unix()
+	}
+	return s.conn.SendParts(taskSet(dated, offers))
 }
 
 func (s *session) acknowledge(task string, revision int64) {

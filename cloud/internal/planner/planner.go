@@ -7,11 +7,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drayage.dev/drayage/cloud/internal/fleet"
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/cloud/internal/pullsecret"
 	"drayage.dev/drayage/internal/reason"
@@ -37,7 +39,7 @@ type Planner struct {
 type term struct {
 	*Planner
 	since  time.Time
-	fleet  *fleet
+	fleet  *fleet.Fleet
 	ledger *ledger
 	agenda *agenda
 }
@@ -45,12 +47,17 @@ type term struct {
 // Run plans until ctx is done.
 func (p *Planner) Run(ctx context.Context) error {
 	t := &term{
-		Planner: p, since: time.Now(), fleet: newFleet(p.Cluster), ledger: newLedger(p.Cluster),
+		Planner: p, since: time.Now(), fleet: fleet.New(p.Cluster), ledger: newLedger(p.Cluster),
 		agenda: &agenda{loop: kube.NewLoop(ctx), pulls: map[client.ObjectKey]int{}},
 	}
+	policies := kube.NewLoop(ctx)
 	err := errors.Join(
 		kube.Retry(ctx, p.Log, func() error { return t.ledger.inherit(ctx) }),
-		t.fleet.watch(ctx, t.agenda.fleetChanged),
+		t.fleet.Watch(ctx, func(change fleet.Change) {
+			t.agenda.fleetChanged(change.Size)
+			policies.AddAfter(client.ObjectKey{}, time.Second+time.Duration(change.Size)*fleetHold)
+		}),
+		kube.Watch(ctx, p.Cluster, &api.NodePolicy{}, func(_, _ *api.NodePolicy) { policies.Add(client.ObjectKey{}) }),
 		kube.Watch(ctx, p.Cluster, &api.ImageDelivery{}, func(before, after *api.ImageDelivery) {
 			t.agenda.deliveryChanged(client.ObjectKeyFromObject(kube.Latest(before, after)), after)
 		}),
@@ -61,6 +68,9 @@ func (p *Planner) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var counting sync.WaitGroup
+	defer counting.Wait()
+	counting.Go(func() { policies.Run(ctx, p.Log, 1, t.countPolicies) })
 	t.agenda.loop.Run(ctx, p.Log, workers, t.reconcile)
 	return nil
 }
@@ -151,7 +161,7 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 		*missed = time.Time{}
 	}
 
-	in.Nodes = t.fleet.cached()
+	in.Nodes = t.fleet.Nodes()
 	if in.PodNodes, err = t.podNodes(ctx, d); err != nil {
 		return out, false, err
 	}
@@ -163,7 +173,7 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 		return out, true, nil
 	}
 	// A node that joined a moment ago must not be reported missing.
-	if in.Nodes, err = listNodes(ctx, t.Cluster.Live); err != nil {
+	if in.Nodes, err = t.fleet.Live(ctx); err != nil {
 		return out, false, err
 	}
 	live := jobs.Plan(in).Status

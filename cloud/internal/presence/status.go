@@ -4,6 +4,8 @@
 package presence
 
 import (
+	"net/netip"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -23,6 +25,7 @@ func Connected(node *api.EdgeNode) bool {
 // SetConnected records a live connection and what the node says of itself.
 func SetConnected(s *api.EdgeNodeStatus, connection api.Connection, info *messages.NodeInfo) {
 	s.Connection = connection
+	s.PeerAddresses = peerAddresses(info.GetPeerAddresses())
 	s.CAHash = text.Clean(info.GetCaSha256(), maxNameBytes)
 	s.Version = text.Clean(info.GetVersion(), maxNameBytes)
 	s.Platform = text.Clean(info.GetPlatform(), maxNameBytes)
@@ -55,6 +58,15 @@ func SetConnected(s *api.EdgeNodeStatus, connection api.Connection, info *messag
 		UsedPercent:    info.GetDiskUsedPercent(),
 		MaxUsedPercent: info.GetDiskMaxUsedPercent(),
 	}
+}
+
+func peerAddresses(given []string) (addresses []string) {
+	for _, address := range given[:min(len(given), messages.MaxPeerAddresses)] {
+		if parsed, err := netip.ParseAddrPort(address); err == nil && parsed.Addr().Zone() == "" {
+			addresses = append(addresses, parsed.String())
+		}
+	}
+	return addresses
 }
 
 // SetDisconnected records that the node's latest connection has ended.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"time"
 
@@ -15,10 +16,12 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
 
+	"drayage.dev/drayage/edge/internal/budget"
 	"drayage.dev/drayage/edge/internal/cri"
 	"drayage.dev/drayage/edge/internal/link"
 	"drayage.dev/drayage/edge/internal/monitor"
 	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/peer"
 	"drayage.dev/drayage/edge/internal/precheck"
 	"drayage.dev/drayage/edge/internal/runner"
 	"drayage.dev/drayage/edge/internal/stage"
@@ -28,12 +31,13 @@ import (
 	"drayage.dev/drayage/internal/logging"
 	"drayage.dev/drayage/internal/module"
 	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
 )
 
 type options struct {
 	root                        string
 	maxUsedPercent              int32
-	hostsDir                    string
+	hostsDir, peerListen        string
 	partialMaxAge, reclaimAfter time.Duration
 	logging                     logging.Options
 }
@@ -51,6 +55,7 @@ func main() {
 	root.Flags().StringVar(&o.hostsDir, "registry-hosts-dir", "", "directories of hosts.toml files, with colons between them (default: the runtime's)")
 	root.Flags().DurationVar(&o.partialMaxAge, "partial-max-age", 24*time.Hour, "running time for which a half-fetched image that no job wants is kept")
 	root.Flags().DurationVar(&o.reclaimAfter, "reclaim-after", 6*time.Hour, "how long an image that may be reclaimed must go unused first")
+	root.Flags().StringVar(&o.peerListen, "peer-listen", "", "HOST:PORT on which to share blobs with the other nodes of the site, such as :10102 (default: none)")
 	o.logging.AddFlags(root.Flags())
 	root.AddCommand(join.Command(os.Executable), join.ResetCommand())
 	os.Exit(command.Main(root))
@@ -62,6 +67,9 @@ func run(ctx context.Context, o options) (err error) {
 	}
 	if o.partialMaxAge <= 0 || o.reclaimAfter <= 0 {
 		return errors.New("--partial-max-age and --reclaim-after must be above 0, such as 24h")
+	}
+	if _, err := net.ResolveTCPAddr("tcp", o.peerListen); err != nil {
+		return fmt.Errorf("--peer-listen: %w; give HOST:PORT, or :10102 for every address", err)
 	}
 	log, err := o.logging.Logger(os.Stderr)
 	if err != nil {
@@ -108,12 +116,25 @@ func run(ctx context.Context, o options) (err error) {
 	}
 	defer func() { err = errors.Join(err, runtime.Close()) }()
 
-	news, pulse := wake.New(), &link.Pulse{}
-	disk := &precheck.Disk{ImageDir: runtime.ImageDir, MaxUsedPercent: o.maxUsedPercent}
-	stager := stage.New(runtime, disk, o.hostsDir, log.With("module", "stage"))
-	watcher := &monitor.Monitor{Runtime: runtime, Disk: disk, WhyNoStaging: stager.WhyNoStaging, Changed: news}
+	news, look, pulse := wake.New(), wake.New(), &link.Pulse{}
+	policy, err := budget.New(db, look, log.With("module", "budget"))
+	if err != nil {
+		return err
+	}
+	site, err := peer.New(peer.Config{
+		Name: config.NodeName, Key: key, Listen: o.peerListen, Store: db, Budget: policy, Changed: look, Log: log.With("module", "site"),
+	})
+	if err != nil {
+		return err
+	}
+	disk := &precheck.Disk{ImageDir: runtime.ImageDir, MaxUsedPercent: o.maxUsedPercent, PolicyPercent: policy.DiskMaxUsedPercent}
+	stager := stage.New(runtime, disk, policy, site, o.hostsDir, log.With("module", "stage"))
+	watcher := &monitor.Monitor{
+		Runtime: runtime, Disk: disk, WhyNoStaging: stager.WhyNoStaging,
+		Describers: []func(*messages.NodeInfo){policy.Describe, site.Describe}, Look: look, Changed: news,
+	}
 	tasks, err := runner.New(runner.Config{
-		Store: db, Runtime: stager, Disk: disk, Load: precheck.Load{Proc: proc}, Hub: pulse,
+		Store: db, Runtime: stager, Disk: disk, Load: precheck.Load{Proc: proc}, Hub: pulse, Rate: policy,
 		Changed: news, Log: log.With("module", "runner"),
 	})
 	if err != nil {
@@ -123,16 +144,22 @@ func run(ctx context.Context, o options) (err error) {
 	reclaimer := &stage.Reclaimer{Stager: stager, InUse: tasks.InUse, After: o.reclaimAfter}
 	uplink := &link.Link{
 		Client: client, Hubs: config.Hubs, Node: config.NodeName, Tasks: tasks, Info: watcher.Info, SaveCA: dir.SaveCA,
-		Changed: news, Pulse: pulse, Log: log.With("module", "link"),
+		Terms: []func(*messages.TaskSet){site.Set, policy.Set}, Changed: news, Pulse: pulse, Log: log.With("module", "link"),
 	}
 
-	module.Run(ctx, log,
-		module.Module{Name: "runner", Run: tasks.Run},
-		module.Module{Name: "monitor", Run: watcher.Run},
-		module.Module{Name: "sweeper", Run: sweeper.Run},
-		module.Module{Name: "reclaimer", Run: reclaimer.Run},
-		module.Module{Name: "link", Run: uplink.Run},
-	)
+	modules := []module.Module{
+		{Name: "runner", Run: tasks.Run},
+		{Name: "budget", Run: policy.Run},
+		{Name: "site", Run: site.Run},
+		{Name: "monitor", Run: watcher.Run},
+		{Name: "sweeper", Run: sweeper.Run},
+		{Name: "reclaimer", Run: reclaimer.Run},
+		{Name: "link", Run: uplink.Run},
+	}
+	if o.peerListen != "" {
+		modules = append(modules, module.Module{Name: "peers", Run: peer.Server{Site: site, Shelf: stager}.Run})
+	}
+	module.Run(ctx, log, modules...)
 	log.Info("stopped")
 	return nil
 }

@@ -120,6 +120,12 @@ func (r *Runtime) Lookup(ctx context.Context, reference string) (digests []strin
 	return digests, true, nil
 }
 
+// Size implements runner.Runtime. containerd gives that of the compressed layers and their manifest.
+func (r *Runtime) Size(ctx context.Context, reference string) int64 {
+	image, _ := r.Image(ctx, reference)
+	return int64(image.GetSize())
+}
+
 // Split takes a fully qualified reference apart. One with a tag has no digest.
 func Split(reference string) (repository, digest string) {
 	if repository, digest, ok := strings.Cut(reference, "@"); ok {

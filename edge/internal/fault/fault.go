@@ -13,8 +13,10 @@ import (
 // and the next step. The runner decides from the reason what happens next.
 type Error struct {
 	Reason, Message string
-	// RetryAfter is how long the registry has asked the node to stay away.
+	// RetryAfter is how long to wait, if the registry or a hold says.
 	RetryAfter time.Duration
+	// Revised, on a policy's hold, is closed when it is worth trying again.
+	Revised <-chan struct{}
 }
 
 func (e *Error) Error() string { return reason.Line(e.Reason, e.Message) }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -23,7 +24,7 @@ type fakeRuntime struct {
 
 func newFakeRuntime() *fakeRuntime {
 	return &fakeRuntime{digests: map[string]string{}, info: &messages.NodeInfo{
-		Version: "simulated", Platform: "linux/amd64", RuntimeName: "fake", RuntimeVersion: "1", Staging: true,
+		Version: "simulated", Platform: "linux/amd64", RuntimeName: "fake", RuntimeVersion: "1", Staging: true, KnowsPolicy: true,
 		DiskUsedBytes: 8 << 30, DiskAvailableBytes: 24 << 30, DiskUsedPercent: 25, DiskMaxUsedPercent: 80,
 	}}
 }
@@ -43,12 +44,15 @@ func (r *fakeRuntime) Pull(_ context.Context, pull runner.Pull) error {
 	resolved := cmp.Or(pull.Digest, digest.FromString(pull.Reference).String())
 	pull.Resolved(resolved)
 	pull.Sized(fakeImageBytes, func() int64 { return fakeImageBytes })
+	pull.Received(fakeImageBytes, false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.digests[pull.Reference] = resolved
 	return nil
 }
 
+func (*fakeRuntime) Size(context.Context, string) int64          { return fakeImageBytes }
+func (*fakeRuntime) Throttled(time.Time) bool                    { return false }
 func (*fakeRuntime) Pin(context.Context, string) (bool, error)   { return true, nil }
 func (*fakeRuntime) Retain(context.Context, string) error        { return nil }
 func (*fakeRuntime) UnpinOthers(context.Context, []string) error { return nil }

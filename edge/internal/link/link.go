@@ -38,6 +38,8 @@ type Link struct {
 	Tasks Tasks
 	// Info describes the node; nil until it can.
 	Info func() *messages.NodeInfo
+	// Terms each take their part of a set, before Tasks does.
+	Terms []func(*messages.TaskSet)
 	// SaveCA stores the hash of the CA that the node is to trust from now on.
 	SaveCA func(hash string) error
 	// Changed is notified when Tasks or Info has news.

@@ -76,6 +76,9 @@ func (s *session) handle(frame *messages.HubFrame) {
 	defer s.mu.Unlock()
 	switch body := frame.GetBody().(type) {
 	case *messages.HubFrame_Tasks:
+		for _, take := range s.Terms {
+			take(body.Tasks)
+		}
 		s.Tasks.Replace(body.Tasks.GetTasks(), s.outbox == nil)
 		if s.outbox == nil {
 			s.outbox = &outbox{}

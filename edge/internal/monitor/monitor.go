@@ -28,6 +28,9 @@ type Monitor struct {
 	Disk    *precheck.Disk
 	// WhyNoStaging is empty when the runtime takes staged pulls.
 	WhyNoStaging func(context.Context) (string, error)
+	// Describers add what other parts know, and Look has them asked now.
+	Describers []func(*messages.NodeInfo)
+	Look       wake.Signal
 	// Changed is notified when there is news that is worth its bytes.
 	Changed wake.Signal
 
@@ -39,7 +42,7 @@ func (m *Monitor) Info() *messages.NodeInfo { return m.latest.Load() }
 
 // Run looks until ctx is done.
 func (m *Monitor) Run(ctx context.Context) error {
-	for wait := time.Duration(0); wake.Sleep(ctx, wait); {
+	for wait := time.Duration(0); m.Look.Wait(ctx, wait); {
 		info := m.look(ctx)
 		if ctx.Err() == nil && isNews(m.Info(), info) {
 			m.latest.Store(info)
@@ -54,6 +57,9 @@ func (m *Monitor) Run(ctx context.Context) error {
 
 func (m *Monitor) look(ctx context.Context) *messages.NodeInfo {
 	info := &messages.NodeInfo{Version: version.Version, Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	for _, describe := range m.Describers {
+		describe(info)
+	}
 	var usage precheck.Usage
 	var err error
 	if info.RuntimeName, info.RuntimeVersion, err = m.Runtime.Version(ctx); err == nil {
@@ -68,7 +74,7 @@ func (m *Monitor) look(ctx context.Context) *messages.NodeInfo {
 		return info
 	}
 	info.DiskUsedBytes, info.DiskAvailableBytes = usage.Used, usage.Available
-	info.DiskUsedPercent, info.DiskMaxUsedPercent = usage.Percent(), m.Disk.MaxUsedPercent
+	info.DiskUsedPercent, info.DiskMaxUsedPercent = usage.Percent(), m.Disk.Ceiling()
 	return info
 }
 

@@ -2,6 +2,7 @@
 package precheck
 
 import (
+	"cmp"
 	"context"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +33,16 @@ type Disk struct {
 	// ImageDir finds that filesystem.
 	ImageDir       func(context.Context) (string, error)
 	MaxUsedPercent int32
+	// PolicyPercent, if set, gives a further ceiling, or 0.
+	PolicyPercent func() int32
+}
+
+// Ceiling is the lower of the node's own and its policy's.
+func (d *Disk) Ceiling() int32 {
+	if d.PolicyPercent == nil {
+		return d.MaxUsedPercent
+	}
+	return min(d.MaxUsedPercent, cmp.Or(d.PolicyPercent(), d.MaxUsedPercent))
 }
 
 // Usage measures the filesystem.
@@ -52,12 +63,12 @@ func (d *Disk) Usage(ctx context.Context) (Usage, error) {
 // Check fails when the filesystem is above the ceiling.
 func (d *Disk) Check(ctx context.Context) error {
 	usage, err := d.Usage(ctx)
-	if err != nil || usage.Percent() <= d.MaxUsedPercent {
+	if err != nil || usage.Percent() <= d.Ceiling() {
 		return err
 	}
 	return fault.New(reason.InsufficientDisk,
-		"the disk that holds the runtime's images is %d%% used, with %s free, and the ceiling is %d%%; free some space, or raise edgecore's --disk-max-used-percent",
-		usage.Percent(), text.Bytes(usage.Available), d.MaxUsedPercent)
+		"the disk that holds the runtime's images is %d%% used, with %s free, and the ceiling is %d%%; free some space, or raise edgecore's --disk-max-used-percent or the NodePolicy's ceiling",
+		usage.Percent(), text.Bytes(usage.Available), d.Ceiling())
 }
 
 // Fit fails unless the filesystem stays under the ceiling with an image's
@@ -67,7 +78,7 @@ func (d *Disk) Fit(ctx context.Context, need Need) error {
 	if err != nil {
 		return err
 	}
-	return fit(usage, need, d.MaxUsedPercent)
+	return fit(usage, need, d.Ceiling())
 }
 
 // Need is the space, in bytes, that a pull has yet to take.
@@ -89,6 +100,6 @@ func fit(usage Usage, need Need, ceiling int32) error {
 	}
 	return fault.New(reason.InsufficientDisk,
 		"the image needs %s (%s to download and about %s unpacked)%s; the disk has %s free, of which %s can be used since the ceiling is %d%%; "+
-			"free some space, or raise edgecore's --disk-max-used-percent",
+			"free some space, or raise edgecore's --disk-max-used-percent or the NodePolicy's ceiling",
 		text.Bytes(own), text.Bytes(need.Download), text.Bytes(need.Unpacked), others, text.Bytes(usage.Available), text.Bytes(max(room, 0)), ceiling)
 }

@@ -39,7 +39,7 @@ func (r *Repository) guard(client *http.Client) error {
 		if err != nil {
 			return nil, err
 		}
-		return watchedConn{conn}, nil
+		return watchedConn{conn, r.meter}, nil
 	}
 	transport.TLSHandshakeTimeout, transport.ResponseHeaderTimeout = 0, 0
 	r.transports = append(r.transports, transport)
@@ -47,17 +47,23 @@ func (r *Repository) guard(client *http.Client) error {
 	return nil
 }
 
-type watchedConn struct{ net.Conn }
+type watchedConn struct {
+	net.Conn
+	meter Meter
+}
 
 func (c watchedConn) Read(p []byte) (int, error) {
 	if err := c.SetReadDeadline(time.Now().Add(stallLimit)); err != nil {
 		return 0, err
 	}
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p[:min(len(p), c.meter.Piece())])
+	c.meter.Spend(n)
+	return n, err
 }
 
 // Write gives the answer its full time, however long the connection sat idle.
 func (c watchedConn) Write(p []byte) (int, error) {
+	c.meter.Spend(len(p))
 	if err := c.SetDeadline(time.Now().Add(stallLimit)); err != nil {
 		return 0, err
 	}

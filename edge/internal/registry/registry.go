@@ -26,12 +26,21 @@ import (
 // distribution spec asks registries to take manifests up to this size.
 const MaxDocumentBytes = 4 << 20
 
+// Meter counts and paces all that crosses a connection.
+type Meter interface {
+	// Piece is the most to read at once.
+	Piece() int
+	// Spend returns when the rate allows for the bytes.
+	Spend(bytes int)
+}
+
 // Repository is one repository as one login sees it. Its requests share
 // connections and tokens, which a metered link pays for.
 type Repository struct {
 	name      string
 	hostsDirs []string
 	login     *messages.Credential
+	meter     Meter
 
 	mu         sync.Mutex
 	hosts      []docker.RegistryHost // nil until a request needs them.
@@ -43,8 +52,8 @@ type Repository struct {
 
 // New prepares to read the repository with this fully qualified name.
 // hostsDirs are searched for hosts.toml files; login may be nil.
-func New(name string, hostsDirs []string, login *messages.Credential) *Repository {
-	return &Repository{name: name, hostsDirs: hostsDirs, login: login, servedBy: map[string]string{}, distrusted: map[string]int{}}
+func New(name string, hostsDirs []string, login *messages.Credential, meter Meter) *Repository {
+	return &Repository{name: name, hostsDirs: hostsDirs, login: login, meter: meter, servedBy: map[string]string{}, distrusted: map[string]int{}}
 }
 
 // Resolve finds what a reference in this repository names now.

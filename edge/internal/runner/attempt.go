@@ -30,8 +30,10 @@ func (w *worker) attempt(ctx context.Context, image int) result {
 	reference, wanted := record.Task.GetImages()[image].GetReference(), record.wanted(image)
 	// A digest says all that the registry could, so it answers Always too.
 	if !record.Task.GetAlwaysPull() || wanted != "" {
-		if digest, present, err := w.holds(ctx, reference, wanted); present || err != nil {
-			return result{succeeded: success(digest, false, ""), err: err}
+		if digest, present, err := w.holds(ctx, reference, wanted); err != nil {
+			return result{err: err}
+		} else if present {
+			return result{succeeded: found(digest, w.Runtime.Size(ctx, reference))}
 		}
 	}
 	if left, timeout := remaining(record.Task, record.Effort); left <= 0 {
@@ -49,7 +51,7 @@ func (w *worker) attempt(ctx context.Context, image int) result {
 	m := newMeter(t, started)
 	err := m.watch(ctx, t.run)
 	cutOff := fault.Is(err, reason.RegistryUnreachable) && !w.hubInReachSince(ctx, started)
-	m.settle(!cutOff)
+	m.settle(!cutOff && (err == nil || !reason.IsHold(fault.Of(err).Reason)))
 	if err != nil {
 		return result{err: err, circumstances: circumstances{cutOff: cutOff, gained: t.gained()}}
 	}
@@ -91,7 +93,21 @@ func success(digest string, resolved bool, note string) func(*messages.ImageRepo
 	return func(r *messages.ImageReport) {
 		because(messages.Phase_PHASE_SUCCEEDED, &fault.Error{Message: note})(r)
 		r.Digest, r.Resolved, r.BytesDone = digest, digest != "" && (resolved || r.GetResolved()), r.GetBytesTotal()
+		notePresent(r)
 	}
+}
+
+// found is the success of an image that needed no pull, or no further one.
+func found(digest string, size int64) func(*messages.ImageReport) {
+	return func(r *messages.ImageReport) {
+		if success(digest, false, "")(r); r.GetBytesTotal() == 0 {
+			r.BytesPresent = size
+		}
+	}
+}
+
+func notePresent(r *messages.ImageReport) {
+	r.BytesPresent = max(r.GetBytesDone()-r.GetBytesFromRegistry()-r.GetBytesFromPeers(), 0)
 }
 
 // awaitTurn takes one of the node's places for a pull.
@@ -107,7 +123,12 @@ func (w *worker) awaitTurn(ctx context.Context, image int) bool {
 			return false
 		}
 	}
-	w.jot(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, &fault.Error{})) })
+	// A hold stands until bytes move, or each look would cost two reports.
+	w.jot(func(r *Record) {
+		if !reason.IsHold(r.Report.GetImages()[image].GetReason()) {
+			r.editImage(image, because(messages.Phase_PHASE_RUNNING, &fault.Error{}))
+		}
+	})
 	return true
 }
 

@@ -56,9 +56,12 @@ func decide(task *messages.Task, effort Effort, past history, problem *fault.Err
 	case problem.Reason == reason.RateLimited:
 		next.wait = cmp.Or(problem.RetryAfter, next.wait)
 		return next
+	case reason.IsHold(problem.Reason):
+		next.wait, next.history = cmp.Or(problem.RetryAfter, idleInterval), history{}
+		return next
 	case c.cutOff:
 		return next
-	case slices.Contains([]string{reason.InsufficientDisk, reason.PlatformMismatch, reason.InvalidImage, reason.CorruptContent}, problem.Reason):
+	case slices.Contains([]string{reason.InsufficientDisk, reason.PlatformMismatch, reason.InvalidImage, reason.CorruptContent, reason.PolicyUnenforceable}, problem.Reason):
 		return step{giveUp: true}
 	case c.gained || (past.gained && past.waits < patientWaits && problem.Reason == reason.RegistryUnreachable):
 		// No retry is used.

@@ -34,6 +34,7 @@ type fakeNode struct {
 	pullTime     time.Duration
 	pullErr      func(reference string, login *messages.Credential) error
 	diskErr      error
+	throttled    bool
 	connected    time.Time // Zero while the hub is known to be away.
 	silent       time.Time // Since when an open link has carried nothing; zero if it does.
 }
@@ -47,7 +48,7 @@ func newFakeNode(t *testing.T) *fakeNode {
 
 func (n *fakeNode) start(t *testing.T) {
 	var err error
-	n.Runner, err = New(Config{Store: fakeStore{n}, Runtime: n, Disk: n, Hub: n, Changed: wake.New(), Log: slog.New(slog.DiscardHandler)})
+	n.Runner, err = New(Config{Store: fakeStore{n}, Runtime: n, Disk: n, Hub: n, Rate: n, Changed: wake.New(), Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -121,6 +122,13 @@ func (n *fakeNode) Probe(context.Context) (answers bool) {
 	n.set(func() { answers = !n.connected.IsZero() && n.silent.IsZero() })
 	return answers
 }
+
+func (n *fakeNode) Throttled(time.Time) (throttled bool) {
+	n.set(func() { throttled = n.throttled })
+	return throttled
+}
+
+func (*fakeNode) Size(context.Context, string) int64 { return 1 << 30 }
 
 func failWith(reason string) func(string, *messages.Credential) error {
 	return func(string, *messages.Credential) error { return fault.New(reason, "as the test asks") }

@@ -97,10 +97,21 @@ func (m *meter) charge() (moved bool) {
 	now := time.Now()
 	done, atStart, sized := m.bytes()
 	elapsed := now.Sub(m.charged)
+	if m.worker.Rate.Throttled(m.charged) {
+		elapsed = 0
+	}
+	fromRegistry, fromPeers := m.fromRegistry.Swap(0), m.fromPeers.Swap(0)
 	m.worker.jot(func(r *Record) {
 		r.spend(elapsed)
 		if sized {
-			r.editImage(m.image, func(report *messages.ImageReport) { report.BytesDone = done })
+			r.editImage(m.image, func(report *messages.ImageReport) {
+				report.BytesDone = done
+				report.BytesFromRegistry += fromRegistry
+				report.BytesFromPeers += fromPeers
+				if notePresent(report); done > atStart && reason.IsHold(report.GetReason()) {
+					report.Reason, report.Message = "", ""
+				}
+			})
 		}
 	})
 	moved = done-atStart != m.seen

@@ -26,6 +26,8 @@ const (
 type Runtime interface {
 	// Lookup gives the manifest digests under which the runtime has an image.
 	Lookup(ctx context.Context, reference string) (digests []string, present bool, err error)
+	// Size is that of an image which the runtime has, or 0 if it does not say.
+	Size(ctx context.Context, reference string) int64
 	// Pull refuses an image for which the disk has no room.
 	Pull(context.Context, Pull) error
 	// Pin shields an image from the kubelet's collection, and reports whether it could.
@@ -56,6 +58,11 @@ type Hub interface {
 	Probe(context.Context) bool
 }
 
+// Rate tells when a policy has slowed the node.
+type Rate interface {
+	Throttled(since time.Time) bool
+}
+
 // Config is what a Runner needs.
 type Config struct {
 	Store   Store
@@ -63,6 +70,7 @@ type Config struct {
 	Disk    Disk
 	Load    Load
 	Hub     Hub
+	Rate    Rate
 	// Changed is notified when a report has changed.
 	Changed wake.Signal
 	Log     *slog.Logger

@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"drayage.dev/drayage/edge/internal/fault"
 	"drayage.dev/drayage/internal/reason"
@@ -29,19 +30,23 @@ type Observer interface {
 	Resolved(digest string)
 	// Sized gives the size of the layers, and a way to ask how much is there.
 	Sized(total int64, done func() int64)
-	// Unstaged says why this image takes a plain pull on a node that can stage.
-	Unstaged(why string)
+	// Received counts layer bytes that this pull has stored.
+	Received(bytes int64, fromPeer bool)
+	// Note says why the pull takes another way than it should, such as a plain one on a node that can stage.
+	Note(why string)
 }
 
 // transfer is the pull of one attempt, and its Observer.
 type transfer struct {
 	worker *worker
 	image  int
+	// These are the bytes that the report does not have yet.
+	fromRegistry, fromPeers atomic.Int64
 
-	mu       sync.Mutex
-	done     func() int64 // nil until the image is sized.
-	atStart  int64
-	unstaged string
+	mu      sync.Mutex
+	done    func() int64 // nil until the image is sized.
+	atStart int64
+	noted   string
 }
 
 // run tries each matching login, as the kubelet does, until one is accepted.
@@ -74,9 +79,17 @@ func (t *transfer) Sized(total int64, done func() int64) {
 	t.edit(func(r *messages.ImageReport) { r.BytesDone, r.BytesTotal = now, total })
 }
 
-func (t *transfer) Unstaged(why string) {
+func (t *transfer) Received(bytes int64, fromPeer bool) {
+	if fromPeer {
+		t.fromPeers.Add(bytes)
+	} else {
+		t.fromRegistry.Add(bytes)
+	}
+}
+
+func (t *transfer) Note(why string) {
 	t.mu.Lock()
-	t.unstaged = why
+	t.noted = why
 	t.mu.Unlock()
 	t.edit(because(messages.Phase_PHASE_RUNNING, &fault.Error{Message: t.note()}))
 }
@@ -88,7 +101,7 @@ func (t *transfer) edit(edit func(*messages.ImageReport)) {
 func (t *transfer) note() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return redact(&fault.Error{Message: t.unstaged}, t.worker.snapshot().Task).Message
+	return redact(&fault.Error{Message: t.noted}, t.worker.snapshot().Task).Message
 }
 
 // bytes gives how much of the image is there, and how much was at the start.

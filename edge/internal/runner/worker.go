@@ -74,7 +74,11 @@ func (w *worker) deliver(ctx context.Context, image int) {
 		})
 		w.log.Debug("will try again", "image", record.Task.GetImages()[image].GetReference(), "in", next.wait, "cause", problem)
 		past = next.history
-		wake.Sleep(ctx, next.wait)
+		select {
+		case <-time.After(next.wait):
+		case <-problem.Revised:
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -128,6 +132,7 @@ func (w *worker) redo(image int) {
 		if r.Task.GetKeep() {
 			r.Effort = Effort{} // Each repair has the limits to itself.
 			r.editImage(image, func(report *messages.ImageReport) {
+				report.BytesFromRegistry, report.BytesFromPeers, report.BytesPresent = 0, 0, 0
 				report.Repair = report.GetPhase() == messages.Phase_PHASE_SUCCEEDED
 			})
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/containerd/containerd/v2/core/content"
@@ -12,7 +11,9 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/edge/internal/peer"
 	"drayage.dev/drayage/edge/internal/registry"
+	"drayage.dev/drayage/edge/internal/runner"
 	"drayage.dev/drayage/internal/reason"
 )
 
@@ -26,6 +27,8 @@ type fetcher struct {
 	*Stager
 	repository *registry.Repository
 	claim      *claim
+	pull       runner.Pull
+	began      time.Time
 	imageID    string
 }
 
@@ -45,7 +48,7 @@ func (f *fetcher) fetchLayer(ctx context.Context, l layer, snapshotter string) e
 	if unpacked || err != nil {
 		return err
 	}
-	return f.ensure(ctx, l.Descriptor, b)
+	return f.ensure(ctx, &download{fetcher: f, Descriptor: l.Descriptor, blob: b, isLayer: true})
 }
 
 // take leases the layer before any wait, since another pull may fetch it,
@@ -74,14 +77,16 @@ func (f *fetcher) fetch(ctx context.Context, d ocispec.Descriptor) error {
 		return err
 	}
 	defer func() { <-b.turn }()
-	return f.ensure(ctx, d, b)
+	return f.ensure(ctx, &download{fetcher: f, Descriptor: d, blob: b})
 }
 
 // ensure gives a blob that fails its digest one more go. The bad byte may have
 // come from a power cut, or from one mirror.
-func (f *fetcher) ensure(ctx context.Context, d ocispec.Descriptor, b *blob) error {
-	for {
-		err := f.ingest(ctx, d, b)
+func (f *fetcher) ensure(ctx context.Context, d *download) error {
+	for b := d.blob; ; {
+		quest := f.site.Quest(f.pull.Reference, f.claim.image.String(), d.Digest.String(), f.began, b.have.Load)
+		err := f.ingest(ctx, d, quest)
+		quest.End()
 		if err == nil {
 			b.have.Store(d.Size)
 			f.ledger.spoil(d.Digest, false)
@@ -94,6 +99,9 @@ func (f *fetcher) ensure(ctx context.Context, d ocispec.Descriptor, b *blob) err
 			return f.store.blame(ctx, err)
 		}
 		b.have.Store(0)
+		if quest.Blame() {
+			continue
+		}
 		if f.ledger.spoil(d.Digest, true) {
 			return fault.Pull(reason.CorruptContent, fmt.Sprintf("%s arrived twice with bytes that do not match its digest", d.Digest))
 		}
@@ -103,12 +111,12 @@ func (f *fetcher) ensure(ctx context.Context, d ocispec.Descriptor, b *blob) err
 }
 
 // ingest goes on from the bytes that containerd has, and has it check the whole.
-func (f *fetcher) ingest(ctx context.Context, d ocispec.Descriptor, b *blob) error {
+func (f *fetcher) ingest(ctx context.Context, d *download, quest *peer.Quest) error {
 	storeCtx, closeWriter := context.WithCancel(context.WithoutCancel(ctx))
 	defer closeWriter()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(flushGrace, closeWriter) })()
 
-	writer, err := f.store.content.Writer(storeCtx, content.WithRef(ownName(d.Digest)), content.WithDescriptor(d))
+	writer, err := f.store.content.Writer(storeCtx, content.WithRef(ownName(d.Digest)), content.WithDescriptor(d.Descriptor))
 	if err != nil {
 		return f.stored(ctx, err)
 	}
@@ -116,8 +124,8 @@ func (f *fetcher) ingest(ctx context.Context, d ocispec.Descriptor, b *blob) err
 	if err != nil {
 		return f.stored(ctx, err)
 	}
-	b.have.Store(state.Offset)
-	if err := f.download(ctx, d, writer, b); err != nil {
+	d.blob.have.Store(state.Offset)
+	if err := d.run(ctx, quest, writer); err != nil {
 		if errdefs.IsAlreadyExists(err) {
 			return nil
 		}
@@ -136,59 +144,4 @@ func (f *fetcher) stored(ctx context.Context, err error) error {
 		return nil
 	}
 	return f.store.blame(ctx, err)
-}
-
-// download asks again at once for as long as each request gains bytes, and
-// forgives one that gains none. Longer waits are the runner's to decide.
-func (f *fetcher) download(ctx context.Context, d ocispec.Descriptor, to content.Writer, b *blob) error {
-	for forgiven := false; b.have.Load() < d.Size; {
-		before := b.have.Load()
-		readErr, writeErr := f.copyRest(ctx, d, to, b)
-		switch {
-		case errdefs.IsAlreadyExists(writeErr):
-			return writeErr
-		case errors.Is(writeErr, io.EOF):
-			// gRPC's word for a stream that has broken.
-			return fault.New(reason.RuntimeUnavailable, "containerd went away during a transfer; check that it is running")
-		case writeErr != nil:
-			return f.store.blame(ctx, writeErr)
-		case b.have.Load() >= d.Size:
-			return nil
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case !fault.Is(readErr, reason.Unauthorized) && !fault.Is(readErr, reason.RegistryUnreachable):
-			return readErr
-		}
-		gained := b.have.Load() > before
-		if !gained && forgiven {
-			return readErr
-		}
-		if forgiven = !gained; forgiven {
-			f.repository.Renew()
-		}
-		f.log.Debug("resuming a transfer", "digest", d.Digest, "offset", b.have.Load(), "cause", readErr)
-	}
-	return nil
-}
-
-// copyRest makes one request for the rest of a blob. Whatever arrives is
-// stored, however the request ends.
-func (f *fetcher) copyRest(ctx context.Context, d ocispec.Descriptor, to io.Writer, b *blob) (readErr, writeErr error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	body, readErr := f.repository.Open(ctx, d, b.have.Load())
-	if readErr != nil {
-		return readErr, nil
-	}
-	defer func() { _ = body.Close() }() // It was only read.
-
-	readErr, writeErr = copyAhead(func(batch []byte) error {
-		n, err := to.Write(batch)
-		b.have.Add(int64(n))
-		return err
-	}, body, d.Size-b.have.Load(), stop)
-	if errors.Is(readErr, io.EOF) {
-		readErr = fault.Pull(reason.RegistryUnreachable, fmt.Sprintf("%s ended after %d of its %d bytes", d.Digest, b.have.Load(), d.Size))
-	}
-	return readErr, writeErr
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"drayage.dev/drayage/edge/internal/precheck"
 )
@@ -19,6 +20,10 @@ type ledger struct {
 	claims []*claim
 	// spoiled holds blobs that arrived with a wrong digest the last time.
 	spoiled map[digest.Digest]bool
+	// roots holds what each image was last staged as, while that has a lease.
+	roots map[string]ocispec.Descriptor
+	// lent holds the images that are whole, and leased only for peers.
+	lent map[digest.Digest]string
 }
 
 // claim is one pull's entry in the ledger.
@@ -38,7 +43,49 @@ type blob struct {
 	have atomic.Int64
 }
 
-func newLedger() *ledger { return &ledger{spoiled: map[digest.Digest]bool{}} }
+func newLedger() *ledger {
+	return &ledger{spoiled: map[digest.Digest]bool{}, roots: map[string]ocispec.Descriptor{}, lent: map[digest.Digest]string{}}
+}
+
+func (l *ledger) name(image string, root ocispec.Descriptor) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.roots[image] = root
+	delete(l.lent, root.Digest)
+}
+
+func (l *ledger) rootOf(image string) (ocispec.Descriptor, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	root, known := l.roots[image]
+	return root, known
+}
+
+func (l *ledger) lend(root digest.Digest, image string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lent[root] = image
+}
+
+// returned forgets the images that have no lease, and gives those that are lent to nobody any more.
+func (l *ledger) returned(leased []digest.Digest, shared func(image string) bool) (roots []digest.Digest) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.roots, func(_ string, root ocispec.Descriptor) bool {
+		return !slices.Contains(leased, root.Digest) && !l.active(root.Digest)
+	})
+	for root, image := range l.lent {
+		if !shared(image) {
+			roots = append(roots, root)
+			delete(l.lent, root)
+		}
+	}
+	return roots
+}
+
+func (l *ledger) active(image digest.Digest) bool {
+	return slices.ContainsFunc(l.claims, func(c *claim) bool { return c.image == image })
+}
 
 func (l *ledger) open(image digest.Digest) *claim {
 	l.mu.Lock()
@@ -53,7 +100,7 @@ func (l *ledger) open(image digest.Digest) *claim {
 func (l *ledger) unlessActive(image digest.Digest, do func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !slices.ContainsFunc(l.claims, func(c *claim) bool { return c.image == image }) {
+	if !l.active(image) {
 		do()
 	}
 }

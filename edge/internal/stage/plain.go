@@ -18,14 +18,23 @@ const probeTimeout = 15 * time.Second
 
 // pullPlain leaves the whole pull to the runtime. The size is unknown, so only
 // the ceiling guards the disk.
-func (s *Stager) pullPlain(ctx context.Context, pull runner.Pull, setup setup) error {
+func (s *Stager) pullPlain(ctx context.Context, pull runner.Pull, setup setup, why string) error {
 	if err := s.disk.Check(ctx); err != nil {
 		return err
 	}
-	if setup.isContainerd && pull.Digest != "" {
-		return s.pullByDigest(ctx, pull)
+	err := s.budget.Permit(ctx, true, func(ctx context.Context) error {
+		if why != setup.noStaging { // The EdgeNode says that already.
+			pull.Note(why)
+		}
+		if setup.isContainerd && pull.Digest != "" {
+			return s.pullByDigest(ctx, pull)
+		}
+		return s.Runtime.Pull(ctx, pull.Reference, pull.Login, pull.Sandbox)
+	})
+	if fault.Is(err, reason.PolicyUnenforceable) {
+		return fault.New(reason.PolicyUnenforceable, "%s; take the node out of the policy, or mend this: %s", fault.Of(err).Message, why)
 	}
-	return s.Runtime.Pull(ctx, pull.Reference, pull.Login, pull.Sandbox)
+	return err
 }
 
 // onlyTheRuntimeReaches reports whether the runtime has a proxy, a CA or a

@@ -15,6 +15,7 @@ import (
 
 const (
 	snapshotterType = "io.containerd.snapshotter.v1"
+	contentType     = "io.containerd.content.v1"
 	imageServiceID  = "io.containerd.cri.v1.images"
 	// defaultHostsDirs are containerd 2's, for releases that do not say.
 	defaultHostsDirs = "/etc/containerd/certs.d:/etc/docker/certs.d"
@@ -28,6 +29,7 @@ type setup struct {
 	// noStaging says why the node can stage nothing.
 	noStaging   string
 	snapshotter string
+	contentDir  string
 	hostsDirs   []string
 	// oldMirrors names registries with mirrors in config.toml, which only the runtime can follow.
 	oldMirrors map[string]struct{}
@@ -60,7 +62,7 @@ func (s *Stager) setup(ctx context.Context) (setup, error) {
 		return other, nil
 	}
 	plugins, err := s.store.introspection.Plugins(ctx, &introspectionapi.PluginsRequest{
-		Filters: []string{"type==" + snapshotterType, "type==io.containerd.cri.v1"},
+		Filters: []string{"type==" + snapshotterType, "type==" + contentType, "type==io.containerd.cri.v1"},
 	})
 	if status.Code(err) == codes.Unimplemented {
 		other.noStaging = "the runtime's socket serves CRI alone and staging needs containerd's own API; join with containerd's socket"
@@ -80,6 +82,8 @@ func (s *Stager) setup(ctx context.Context) (setup, error) {
 		switch {
 		case plugin.GetType() == snapshotterType && plugin.GetExports()["root"] == imageDir:
 			result.snapshotter = plugin.GetID()
+		case plugin.GetType() == contentType && plugin.GetExports()["root"] != "":
+			result.contentDir = plugin.GetExports()["root"]
 		case plugin.GetType()+"."+plugin.GetID() == imageServiceID:
 			hosts = exportedRegistryConfig(plugin.GetExports())
 		}

@@ -11,14 +11,17 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"drayage.dev/drayage/edge/internal/budget"
 	"drayage.dev/drayage/edge/internal/cri"
 	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/edge/internal/peer"
 	"drayage.dev/drayage/edge/internal/precheck"
 	"drayage.dev/drayage/edge/internal/registry"
 	"drayage.dev/drayage/edge/internal/runner"
@@ -30,8 +33,10 @@ const (
 	// maxDownloads bounds the layers in transit over all images, at containerd's own default.
 	maxDownloads = 3
 	// CRI learns of a new tag from an event.
-	tagPoll     = time.Millisecond
-	tagTimeout  = 10 * time.Second
+	tagPoll    = time.Millisecond
+	tagTimeout = 10 * time.Second
+	// peerPoll is how often a node that is held back looks whether its peers have more.
+	peerPoll    = 10 * time.Second
 	shrinkDelay = 2 * time.Second
 )
 
@@ -40,6 +45,8 @@ type Stager struct {
 	*cri.Runtime
 	store     *containerd
 	disk      *precheck.Disk
+	budget    *budget.Budget
+	site      *peer.Site
 	hostsDir  string
 	log       *slog.Logger
 	ledger    *ledger
@@ -51,9 +58,9 @@ type Stager struct {
 }
 
 // New prepares a Stager. hostsDir, if set, overrides the runtime's own.
-func New(rt *cri.Runtime, disk *precheck.Disk, hostsDir string, log *slog.Logger) *Stager {
+func New(rt *cri.Runtime, disk *precheck.Disk, link *budget.Budget, site *peer.Site, hostsDir string, log *slog.Logger) *Stager {
 	return &Stager{
-		Runtime: rt, store: newContainerd(rt), disk: disk, hostsDir: hostsDir, log: log,
+		Runtime: rt, store: newContainerd(rt), disk: disk, budget: link, site: site, hostsDir: hostsDir, log: log,
 		ledger: newLedger(), downloads: make(chan struct{}, maxDownloads), wanted: func() []string { return nil },
 		shrink: time.AfterFunc(shrinkDelay, shrink),
 	}
@@ -73,19 +80,25 @@ func (s *Stager) Pull(ctx context.Context, pull runner.Pull) error {
 	}
 	name, _ := cri.Split(pull.Reference)
 	if why := setup.whyNot(name); why != "" {
-		if setup.noStaging == "" {
-			pull.Unstaged(why)
-		}
-		return s.pullPlain(ctx, pull, setup)
+		return s.pullPlain(ctx, pull, setup, why)
 	}
 
-	repository := registry.New(name, setup.hostsDirs, pull.Login)
+	repository := registry.New(name, setup.hostsDirs, pull.Login, s.budget)
 	defer repository.Close()
+	// A node that is held back may still take layers from its peers, and asks the registry once which.
+	if hold := s.budget.Hold(); hold != nil {
+		if !s.site.Shares(pull.Reference) {
+			return hold
+		}
+		if root, known := s.ledger.rootOf(pull.Reference); known && root.Digest.String() == pull.Digest {
+			return s.pullStaged(ctx, repository, pull, root, setup)
+		}
+	}
 	root, err := s.resolve(ctx, repository, pull)
 	if err != nil && s.onlyTheRuntimeReaches(ctx, repository, pull, err) {
-		pull.Unstaged("pulled by the runtime alone, which cannot resume, because edgecore cannot reach the registry as it does: " + fault.Of(err).Message)
+		why := "pulled by the runtime alone, which cannot resume, because edgecore cannot reach the registry as it does: " + fault.Of(err).Message
 		// A mirror's "not found" hides from the runtime too that the registry is out of reach.
-		plainErr := s.pullPlain(ctx, pull, setup)
+		plainErr := s.pullPlain(ctx, pull, setup, why)
 		if !isMissing(plainErr) || !repository.Missed() {
 			return plainErr
 		}
@@ -101,11 +114,12 @@ func (s *Stager) Pull(ctx context.Context, pull runner.Pull) error {
 func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository, pull runner.Pull, root ocispec.Descriptor, setup setup) error {
 	claim := s.ledger.open(root.Digest)
 	defer claim.close()
+	s.ledger.name(pull.Reference, root)
 	leased, err := s.store.lease(ctx, root.Digest)
 	if err != nil {
 		return err
 	}
-	f := &fetcher{Stager: s, repository: repository, claim: claim}
+	f := &fetcher{Stager: s, repository: repository, claim: claim, pull: pull, began: time.Now()}
 	layers, err := f.layersOf(leased, root)
 	if err != nil {
 		return err
@@ -119,13 +133,27 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 	pull.Sized(claim.total, claim.done)
 
 	group, groupCtx := errgroup.WithContext(leased)
+	var held atomic.Pointer[fault.Error]
 	for _, layer := range layers {
 		if !layer.unpacked {
-			group.Go(func() error { return f.fetchLayer(groupCtx, layer, setup.snapshotter) })
+			group.Go(func() error {
+				err := f.fetchLayer(groupCtx, layer, setup.snapshotter)
+				if err != nil && reason.IsHold(fault.Of(err).Reason) {
+					held.Store(fault.Of(err))
+					return nil // Other layers may be coming from peers.
+				}
+				return err
+			})
 		}
 	}
 	if err := group.Wait(); err != nil {
 		return err
+	}
+	if hold := held.Load(); hold != nil {
+		if s.site.Shares(pull.Reference) {
+			hold.RetryAfter = peerPoll
+		}
+		return hold
 	}
 	before, err := s.Image(ctx, f.imageID)
 	if err != nil {
@@ -145,6 +173,11 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 		s.markReclaimable(ctx, f.imageID, pull.Reference)
 	}
 	claim.close()
+	// The lease stays for peers, since the runtime may discard the layers that it has unpacked.
+	if s.site.Shares(pull.Reference) {
+		s.ledger.lend(root.Digest, pull.Reference)
+		return nil
+	}
 	// The sweeper sees to a lease that stays.
 	s.ledger.unlessActive(root.Digest, func() { _ = s.store.release(ctx, root.Digest, false) })
 	return nil

@@ -48,6 +48,9 @@ func (w *Sweeper) Run(ctx context.Context) error {
 		if err != nil {
 			continue // The runtime is down, or is not containerd.
 		}
+		for _, root := range w.stager.ledger.returned(leased, w.stager.site.Shares) {
+			w.stager.ledger.unlessActive(root, func() { _ = w.stager.store.release(ctx, root, false) }) // One that stays goes with age.
+		}
 		older := age(ages, leased, w.stager.wanted(), time.Since(last))
 		if !maps.Equal(ages, older) {
 			if err := w.ages.SetAges(older); err != nil {

@@ -10,6 +10,9 @@ import (
 	"os"
 
 	"github.com/mattn/go-sqlite3"
+	"google.golang.org/protobuf/proto"
+
+	"drayage.dev/drayage/pkg/messages"
 )
 
 var errDamaged = errors.New("the database is damaged")
@@ -27,6 +30,10 @@ var migrations = []string{
 	`CREATE TABLE unwanted (
 		digest TEXT PRIMARY KEY, -- Of an image that is partly staged.
 		age_ns INTEGER NOT NULL  -- Running time since a task last wanted it.
+	) STRICT`,
+	`CREATE TABLE state (
+		name  TEXT PRIMARY KEY,
+		value BLOB NOT NULL -- drayage.v1.Policy, Usage or Site, as the name says.
 	) STRICT`,
 }
 
@@ -101,7 +108,11 @@ func (s *Store) prepare(ctx context.Context) error {
 			return fmt.Errorf("migrating to schema %d: %w", version+1, err)
 		}
 	}
-	if _, err := s.Load(); err != nil {
+	_, err := s.Load()
+	for name, into := range map[string]proto.Message{"policy": &messages.Policy{}, "usage": &messages.Usage{}, "site": &messages.Site{}} {
+		err = errors.Join(err, s.Get(name, into))
+	}
+	if err != nil {
 		return err
 	}
 	// A kill may have come between erasing credentials and scrubbing them.

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"path/filepath"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,6 +25,8 @@ type NodeOptions struct {
 	Name string
 	// Labels are as join takes them.
 	Labels string
+	// Site, if set, gives the node that label and has it listen for peers.
+	Site string
 	// Registry is the address to which the node sends requests for RegistryName.
 	Registry string
 	Runtime  RuntimeOptions
@@ -48,13 +51,16 @@ func (cc *Cloudcore) NewNode(t T, o NodeOptions) *Node {
 	if o.RootBytes > 0 {
 		mountDisk(t, n.Root, o.RootBytes)
 	}
+	if o.Site != "" {
+		o.Labels += "," + api.SiteLabel + "=" + o.Site
+	}
 	endpoint := n.Runtime.Endpoint
 	if o.Endpoint != nil {
 		endpoint = o.Endpoint(n.Runtime)
 	}
 	Command{Path: Binary("edgecore"), Args: []string{
 		"join", "--cloudcore-ipport", n.HubLink.Address, "--token", cc.Cluster.Token(t), "--edgenode-name", o.Name,
-		"--remote-runtime-endpoint", endpoint, "--labels", o.Labels, "--root", n.Root, "--no-service",
+		"--remote-runtime-endpoint", endpoint, "--labels", strings.TrimPrefix(o.Labels, ","), "--root", n.Root, "--no-service",
 	}}.Run(t)
 
 	n.Process = NewProcess(t, filepath.Join(dir, "edgecore.log"), Binary("edgecore"), "--root", n.Root, "--log-level", "debug")
@@ -62,8 +68,12 @@ func (cc *Cloudcore) NewNode(t T, o NodeOptions) *Node {
 		// How full this machine's disk happens to be must decide nothing.
 		n.Args = append(n.Args, "--disk-max-used-percent", "100")
 	}
+	if o.Site != "" {
+		n.Args = append(n.Args, "--peer-listen", FreeAddress(t))
+	}
 	n.Start()
 	n.AwaitConnected(true)
+	Await(t, "the node's address for peers", func() error { return Unless(o.Site == "" || len(n.Object().Status.PeerAddresses) > 0, "it has none") })
 	return n
 }
 

@@ -14,7 +14,27 @@ const (
 	ConditionStaging = "Staging"
 	// ConditionCloned is there, and true, while several devices use the node's key.
 	ConditionCloned = "Cloned"
+	// ConditionPolicyEnforced is there while a NodePolicy limits the node's link,
+	// and false if the node cannot keep to it and so pulls nothing.
+	ConditionPolicyEnforced = "PolicyEnforced"
+	// ConditionHeld is there, and true, while a NodePolicy holds a task back.
+	ConditionHeld = "Held"
 )
+
+// ReasonEdgecoreTooOld is why PolicyEnforced is false on a node that knows no policies.
+const ReasonEdgecoreTooOld = "EdgecoreTooOld"
+
+// SiteLabel names the site of a node. The nodes of a site have one link between them.
+const SiteLabel = "drayage.dev/site"
+
+// Usage counts a node's bytes to and from registries.
+type Usage struct {
+	// Month, such as 2030-01.
+	Month string `json:"month"`
+
+	// Bytes so far in that month.
+	Bytes int64 `json:"bytes"`
+}
 
 // EdgeNodeSpec is set at enrolment.
 type EdgeNodeSpec struct {
@@ -82,7 +102,7 @@ type Disk struct {
 
 // EdgeNodeStatus is what the node last said of itself.
 type EdgeNodeStatus struct {
-	// Conditions holds Connected, RuntimeReady, Staging and Cloned.
+	// Conditions holds Connected, RuntimeReady, Staging, Cloned, PolicyEnforced and Held.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -115,6 +135,20 @@ type EdgeNodeStatus struct {
 	// Disk is the filesystem that holds the runtime's images.
 	// +optional
 	Disk Disk `json:"disk,omitzero"`
+
+	// Policy is the strictest of the NodePolicies that selected the node when it
+	// was last connected.
+	// +optional
+	Policy *EffectivePolicy `json:"policy,omitempty"`
+
+	// Usage is there while the node has a monthly allowance.
+	// +optional
+	Usage Usage `json:"usage,omitzero"`
+
+	// PeerAddresses are where the node listens for the others of its site.
+	// +listType=atomic
+	// +optional
+	PeerAddresses []string `json:"peerAddresses,omitempty"`
 }
 
 // EdgeNode is a joined device. Deleting it drops the device's connection and

@@ -250,6 +250,18 @@ type ImageDeliverySpec struct {
 	// +optional
 	Parallelism *int32 `json:"parallelism,omitempty"`
 
+	// MaxSites is the most sites at which nodes work at once. A node without a
+	// site counts as one. It may be set on a delivery that a job or a workload owns.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	MaxSites *int32 `json:"maxSites,omitempty"`
+
+	// MaxNodesPerSite is the most nodes that work at once at each site. It may
+	// be set on a delivery that a job or a workload owns.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	MaxNodesPerSite *int32 `json:"maxNodesPerSite,omitempty"`
+
 	// FailureTolerance is the share of nodes, from "0" (the default) to "1",
 	// that may fail without failing the delivery.
 	// +kubebuilder:validation:MaxLength=20
@@ -299,6 +311,28 @@ type Progress struct {
 	// BytesTotal is how much there is, as far as any node has found out.
 	// +optional
 	BytesTotal int64 `json:"bytesTotal,omitempty"`
+}
+
+// Sources says where the bytes of compressed layers came from. A plain pull counts for none.
+type Sources struct {
+	// BytesFromRegistry crossed the link.
+	// +optional
+	BytesFromRegistry int64 `json:"bytesFromRegistry,omitempty"`
+
+	// BytesFromPeers came from other nodes of the site.
+	// +optional
+	BytesFromPeers int64 `json:"bytesFromPeers,omitempty"`
+
+	// BytesPresent were on the node already, as layers or as the whole image.
+	// +optional
+	BytesPresent int64 `json:"bytesPresent,omitempty"`
+}
+
+// Add counts other in.
+func (s *Sources) Add(other Sources) {
+	s.BytesFromRegistry += other.BytesFromRegistry
+	s.BytesFromPeers += other.BytesFromPeers
+	s.BytesPresent += other.BytesPresent
 }
 
 // ResolvedImage is the content that a name stands for in one delivery.
@@ -367,6 +401,7 @@ type ImageDeliveryStatus struct {
 	Failed int32 `json:"failed"`
 
 	Progress `json:",inline"`
+	Sources  `json:",inline"`
 
 	// Images holds the digest that every node must end with, for each image
 	// that a node has resolved.

@@ -19,7 +19,7 @@ const (
 	Queued Admission = "Queued"
 	// Admitted nodes may work.
 	Admitted Admission = "Admitted"
-	// Suspended nodes lost their slot while away. They keep the task and
+	// Suspended nodes lost their slot while away or held back by a policy. They keep the task and
 	// pause it until they are admitted again.
 	Suspended Admission = "Suspended"
 	// Abandoned nodes count as failed, whatever they report later.
@@ -35,7 +35,7 @@ type Member struct {
 	// +optional
 	UID types.UID `json:"uid,omitempty"`
 
-	// Admission is Queued, Admitted, Suspended (it lost its slot while away)
+	// Admission is Queued, Admitted, Suspended (it lost its slot while away or held back)
 	// or Abandoned (it counts as failed).
 	Admission Admission `json:"admission"`
 
@@ -106,6 +106,7 @@ type ImageReport struct {
 	Pinned bool `json:"pinned,omitempty"`
 
 	Progress `json:",inline"`
+	Sources  `json:",inline"`
 }
 
 // NodeReport is a node's latest word on a task.

@@ -18,7 +18,8 @@ func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(GroupVersion,
 		&ImageDelivery{}, &ImageDeliveryList{},
 		&ImageDeliverySlice{}, &ImageDeliverySliceList{},
-		&EdgeNode{}, &EdgeNodeList{})
+		&EdgeNode{}, &EdgeNodeList{},
+		&NodePolicy{}, &NodePolicyList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }

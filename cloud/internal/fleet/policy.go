@@ -1,0 +1,107 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+// maxQuantity is far above any link, and keeps a quantity from overflowing.
+const maxQuantity = 1 << 60
+
+// Policy is the strictest of some NodePolicies, as an EdgeNode shows it and as a
+// node is sent it. Nodes share one, so it never changes. nil is no policy.
+type Policy struct {
+	shown   api.EffectivePolicy
+	message *messages.Policy
+}
+
+// Shown is the caller's to keep.
+func (p *Policy) Shown() *api.EffectivePolicy {
+	if p == nil {
+		return nil
+	}
+	return p.shown.DeepCopy()
+}
+
+// Message must not be changed.
+func (p *Policy) Message() *messages.Policy {
+	if p == nil {
+		return nil
+	}
+	return p.message
+}
+
+func strictest(policies []*api.NodePolicy, cloudNamespace string) *Policy {
+	p := &Policy{message: &messages.Policy{}}
+	shown := &p.shown
+	for _, policy := range policies {
+		spec := policy.Spec
+		shown.Names = append(shown.Names, policy.Name)
+		lower(&shown.MaxBytesPerSecond, bytesOf(spec.MaxBytesPerSecond))
+		lower(&shown.DiskMaxUsedPercent, spec.DiskMaxUsedPercent)
+		if lower(&shown.MonthlyBytes, bytesOf(spec.MonthlyBytes)) {
+			p.message.MonthTimeZone = spec.TimeZone
+		}
+		if len(spec.Windows) > 0 {
+			words, schedule := scheduleOf(spec)
+			shown.Schedules, p.message.Schedules = append(shown.Schedules, words), append(p.message.Schedules, schedule)
+		}
+		if spec.AllowedNamespaces != nil {
+			allowed := slices.Compact(slices.Sorted(slices.Values(append([]string{cloudNamespace}, spec.AllowedNamespaces...))))
+			shown.AllowedNamespaces = slices.DeleteFunc(allowed, func(namespace string) bool {
+				return shown.AllowedNamespaces != nil && !slices.Contains(shown.AllowedNamespaces, namespace)
+			})
+		}
+	}
+	p.message.BytesPerSecond, p.message.MonthlyBytes, p.message.DiskMaxUsedPercent = shown.MaxBytesPerSecond, shown.MonthlyBytes, shown.DiskMaxUsedPercent
+	return p
+}
+
+// lower reports whether it has lowered a limit, for which 0 is none.
+func lower[T int32 | int64](limit *T, to T) bool {
+	if to == 0 || (*limit != 0 && *limit <= to) {
+		return false
+	}
+	*limit = to
+	return true
+}
+
+func bytesOf(q *resource.Quantity) int64 {
+	if q == nil {
+		return 0
+	}
+	if own := q.DeepCopy(); own.CmpInt64(maxQuantity) < 0 {
+		return own.Value()
+	}
+	return maxQuantity
+}
+
+func scheduleOf(spec api.NodePolicySpec) (api.Schedule, *messages.Schedule) {
+	week := []api.Day{"Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"}
+	words, schedule := api.Schedule{TimeZone: spec.TimeZone}, &messages.Schedule{TimeZone: spec.TimeZone}
+	for _, w := range spec.Windows {
+		var mask uint32
+		var days []string
+		for i, day := range week {
+			if slices.Contains(w.Days, day) {
+				mask, days = mask|1<<i, append(days, string(day))
+			}
+		}
+		words.Windows = append(words.Windows, strings.TrimSpace(fmt.Sprintf("%s %s-%s", strings.Join(days, ","), w.Start, w.End)))
+		schedule.Windows = append(schedule.Windows, &messages.Window{Days: cmp.Or(mask, 1<<len(week)-1), Start: minutesOf(w.Start), End: minutesOf(w.End)})
+	}
+	return words, schedule
+}
+
+func minutesOf(clock string) uint32 {
+	var hours, minutes uint32
+	_, _ = fmt.Sscanf(clock, "%d:%d", &hours, &minutes) // The schema has checked it.
+	return 60*hours + minutes
+}

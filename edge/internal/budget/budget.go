@@ -1,0 +1,238 @@
+// Package budget enforces a node's policy on its link, with or without a hub:
+// how fast transfers run, when, and how much they may use in a month.
+package budget
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/protobuf/proto"
+
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const (
+	policyName, usageName = "policy", "usage"
+	// saveInterval is how much of the count a kill can lose while there is an allowance.
+	saveInterval = 2 * time.Second
+	// clockSlack is how far the node's clock may be from the hub's and still be used.
+	clockSlack = time.Minute
+)
+
+// Store keeps messages across restarts, by name.
+type Store interface {
+	// Get leaves into as it is if there is none.
+	Get(name string, into proto.Message) error
+	Put(name string, value proto.Message) error
+}
+
+// Budget is safe for any goroutine.
+type Budget struct {
+	store Store
+	// changed is notified when Describe has news.
+	changed, wake wake.Signal
+	log           *slog.Logger
+	limiter       *rate.Limiter
+
+	mu    sync.Mutex
+	rules rules
+	usage *messages.Usage
+	// hubTime is the hub's clock as it was at heard; zero before a hub has said.
+	hubTime, heard time.Time
+	hold           *fault.Error
+	// refused means that the hold has stopped a task.
+	refused bool
+	// revised is closed when a held task should look again.
+	revised chan struct{}
+	permits map[*permit]bool
+
+	share     float64
+	throttled time.Time
+
+	savedPolicy           *messages.Policy
+	saved, told, lastSeen *messages.Usage
+}
+
+type permit struct {
+	// plain is for a pull whose bytes the budget cannot see.
+	plain  bool
+	revoke context.CancelCauseFunc
+}
+
+// New loads the stored policy and count.
+func New(store Store, changed wake.Signal, log *slog.Logger) (*Budget, error) {
+	policy, usage := &messages.Policy{}, &messages.Usage{}
+	err := errors.Join(store.Get(policyName, policy), store.Get(usageName, usage))
+	b := &Budget{
+		store: store, changed: changed, wake: wake.New(), log: log, limiter: rate.NewLimiter(rate.Inf, maxPiece),
+		rules: rulesOf(policy), usage: usage, revised: make(chan struct{}), permits: map[*permit]bool{}, share: 1,
+		savedPolicy: policy, saved: proto.CloneOf(usage),
+	}
+	b.review()
+	return b, err
+}
+
+// Set takes the policy of a hub's set, and that hub's clock.
+func (b *Budget) Set(set *messages.TaskSet) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if set.GetTime() != 0 {
+		b.hubTime, b.heard = time.Unix(set.GetTime(), 0), time.Now()
+	}
+	policy := set.GetPolicy()
+	if policy == nil {
+		policy = &messages.Policy{}
+	}
+	if !proto.Equal(policy, b.rules.Policy) {
+		b.rules = rulesOf(policy)
+		b.changed.Notify()
+	}
+	b.review()
+	b.revise() // The set may have brought peers.
+	b.save(false)
+	b.wake.Notify()
+}
+
+// Run opens and closes windows and stores the count, until ctx is done.
+func (b *Budget) Run(ctx context.Context) error {
+	for live := true; ; {
+		b.mu.Lock()
+		b.review()
+		b.save(true)
+		now := b.now()
+		b.mu.Unlock()
+		if !live {
+			return nil
+		}
+		paused := wake.Sleep(ctx, min(saveInterval, untilNextMinute(now)))
+		live = paused && (untilNextMinute(now) <= saveInterval || b.wake.Wait(ctx, untilNextMinute(now)-saveInterval))
+	}
+}
+
+func untilNextMinute(t time.Time) time.Duration {
+	return t.Truncate(time.Minute).Add(time.Minute).Sub(t)
+}
+
+// now prefers the hub's clock to one that is plainly wrong.
+func (b *Budget) now() time.Time {
+	own := time.Now()
+	if hub := b.hubTime.Add(own.Sub(b.heard)); !b.heard.IsZero() && hub.Sub(own).Abs() > clockSlack {
+		return hub
+	}
+	return own.Round(0)
+}
+
+// review brings the hold, the permits and the rate into line with the rules. mu is held.
+func (b *Budget) review() {
+	now := b.now()
+	b.usage = b.rules.rolled(b.usage, now, !b.heard.IsZero())
+	hold := b.rules.hold(now, b.usage.GetBytes())
+	if (hold == nil) != (b.hold == nil) || (hold != nil && hold.Message != b.hold.Message) {
+		b.hold, b.refused = hold, b.refused && hold != nil
+		b.revise()
+		b.changed.Notify()
+	}
+	for p := range b.permits {
+		if err := b.refusal(p.plain); err != nil {
+			p.revoke(err)
+		}
+	}
+	b.pace()
+}
+
+func (b *Budget) revise() {
+	close(b.revised)
+	b.revised = make(chan struct{})
+}
+
+func (b *Budget) refusal(plain bool) error {
+	switch {
+	case plain && b.rules.LimitsLink():
+		return fault.New(reason.PolicyUnenforceable, "a NodePolicy limits the node's link, and a pull by the runtime alone cannot be limited")
+	case b.hold == nil:
+		return nil
+	case !b.refused:
+		b.refused = true
+		b.changed.Notify()
+	}
+	return &fault.Error{Reason: b.hold.Reason, Message: b.hold.Message, Revised: b.revised}
+}
+
+// save goes on from memory when the store fails, and tries again at the next call.
+func (b *Budget) save(count bool) {
+	var policyErr, usageErr error
+	if b.savedPolicy != b.rules.Policy {
+		if policyErr = b.store.Put(policyName, b.rules.Policy); policyErr == nil {
+			b.savedPolicy = b.rules.Policy
+		}
+	}
+	if count && b.usage.GetBytes()+b.saved.GetBytes() > 0 && !proto.Equal(b.saved, b.usage) {
+		if usageErr = b.store.Put(usageName, b.usage); usageErr == nil {
+			b.saved = proto.CloneOf(b.usage)
+		}
+	}
+	if err := errors.Join(policyErr, usageErr); err != nil {
+		b.log.Error("cannot store the policy or the month's count; going on from memory", "error", err)
+	}
+}
+
+// Hold is the fault of a transfer that would start now, if any.
+func (b *Budget) Hold() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.refusal(false)
+}
+
+// Permit runs a transfer, and stops it when a hold begins. A plain one is
+// stopped by any limit on the link.
+func (b *Budget) Permit(ctx context.Context, plain bool, transfer func(context.Context) error) error {
+	ctx, revoke := context.WithCancelCause(ctx)
+	defer revoke(nil)
+	p := &permit{plain, revoke}
+	b.mu.Lock()
+	err := b.refusal(plain)
+	b.permits[p] = true
+	b.mu.Unlock()
+	if err == nil {
+		err = transfer(ctx)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if delete(b.permits, p); err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// DiskMaxUsedPercent is the policy's ceiling, or 0.
+func (b *Budget) DiskMaxUsedPercent() int32 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.rules.GetDiskMaxUsedPercent()
+}
+
+// Describe adds the budget to what the node says of itself. The count moves
+// there by a hundredth of the allowance, or when it has come to rest.
+func (b *Budget) Describe(info *messages.NodeInfo) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	info.KnowsPolicy = true
+	if b.refused {
+		info.HoldReason, info.HoldMessage = b.hold.Reason, b.hold.Message
+	}
+	if b.rules.GetMonthlyBytes() == 0 {
+		return
+	}
+	now := proto.CloneOf(b.usage)
+	if b.told.GetMonth() != now.GetMonth() || proto.Equal(now, b.lastSeen) || now.GetBytes()-b.told.GetBytes() >= b.rules.GetMonthlyBytes()/100 {
+		b.told = now
+	}
+	info.Usage, b.lastSeen = b.told, now
+}

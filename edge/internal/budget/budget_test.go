@@ -1,0 +1,92 @@
+package budget
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"drayage.dev/drayage/edge/internal/fault"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/wake"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+type fakeStore struct{ sync.Map }
+
+func (s *fakeStore) Get(name string, into proto.Message) error {
+	if value, ok := s.Load(name); ok {
+		proto.Merge(into, value.(proto.Message))
+	}
+	return nil
+}
+
+func (s *fakeStore) Put(name string, value proto.Message) error {
+	s.Store(name, proto.Clone(value))
+	return nil
+}
+
+func running(t *testing.T, store Store) *Budget {
+	b, err := New(store, wake.New(), slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = b.Run(t.Context()) }()
+	return b
+}
+
+// transfer reads as fast as it is allowed to, until it is stopped.
+func transfer(ctx context.Context, b *Budget) (bytes int, err error) {
+	err = b.Permit(ctx, false, func(ctx context.Context) error {
+		for ctx.Err() == nil {
+			n := b.Piece()
+			b.Spend(n)
+			bytes += n
+		}
+		return ctx.Err()
+	})
+	return bytes, err
+}
+
+// The virtual clock starts in 2000, so these nodes have a wrong one and go by the hub's.
+func TestWindowClosesAndOpensByItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, start := running(t, &fakeStore{}), time.Now()
+		b.Set(&messages.TaskSet{Time: at(t, "2030-01-01 05:50").Unix(), Policy: &messages.Policy{
+			BytesPerSecond: 8000, Schedules: []*messages.Schedule{schedule("UTC", daily, 22*60, 6*60)},
+		}})
+		bytes, err := transfer(t.Context(), b)
+		if took := time.Since(start); !fault.Is(err, reason.OutsideWindow) || took.Round(time.Second) != 10*time.Minute || bytes/1000/10 != 480 {
+			t.Fatalf("%d bytes in %s, then %v", bytes, took, err)
+		}
+		<-fault.Of(b.Hold()).Revised
+		if took := time.Since(start); b.Hold() != nil || took != 16*time.Hour+10*time.Minute {
+			t.Errorf("after %s the hold is %v", took, b.Hold())
+		}
+	})
+}
+
+func TestAllowanceOutlastsAKillAndEndsWithTheMonth(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &fakeStore{}
+		b := running(t, store)
+		b.Set(&messages.TaskSet{Policy: &messages.Policy{BytesPerSecond: 8000, MonthlyBytes: 100000}})
+		if bytes, err := transfer(t.Context(), b); !fault.Is(err, reason.AllowanceSpent) || bytes != 100000 {
+			t.Fatalf("%d bytes, then %v", bytes, err)
+		}
+		<-time.After(2 * saveInterval)
+
+		next := running(t, store)
+		hold := next.Hold()
+		if !fault.Is(hold, reason.AllowanceSpent) {
+			t.Fatalf("after a kill the hold is %v", hold)
+		}
+		if <-fault.Of(hold).Revised; next.Hold() != nil || !time.Now().Equal(at(t, "2000-02-01 00:00")) {
+			t.Errorf("at %s the hold is %v", time.Now(), next.Hold())
+		}
+	})
+}

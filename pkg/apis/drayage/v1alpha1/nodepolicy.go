@@ -1,0 +1,167 @@
+package v1alpha1
+
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Day is a day of the week.
+//
+// +kubebuilder:validation:Enum=Mon;Tue;Wed;Thu;Fri;Sat;Sun
+type Day string
+
+// Window is a time of day at which transfers may run, by the clock on the wall.
+type Window struct {
+	// Days on which the window opens. Unset means every day.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=7
+	// +listType=atomic
+	// +optional
+	Days []Day `json:"days,omitempty"`
+
+	// Start is when it opens, such as "22:00".
+	// +kubebuilder:validation:MaxLength=16
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([01]?[0-9]|2[0-3]):[0-5][0-9]$')",message="must be a time from 00:00 to 23:59"
+	Start string `json:"start"`
+
+	// End is when it closes, up to "24:00". One that is not after the start is on the next day.
+	// +kubebuilder:validation:MaxLength=16
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$')",message="must be a time from 00:00 to 24:00"
+	End string `json:"end"`
+}
+
+// NodePolicySpec says what the selected nodes may do. A field that is unset sets no limit.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.windows) || has(self.timeZone)",message="windows need a timeZone, such as Europe/Berlin or UTC"
+type NodePolicySpec struct {
+	// NodeSelector selects EdgeNodes by their own labels and those of the Node
+	// of the same name. An empty selector selects every node.
+	NodeSelector metav1.LabelSelector `json:"nodeSelector"`
+
+	// MaxBytesPerSecond limits all of a node's transfers from outside its site
+	// together, such as 500Ki. Nodes that share at a site have this much between them.
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1000 : (isQuantity(self) && !quantity(self).isLessThan(quantity('1k')))",message="must be at least 1k, in bytes and not bits, such as 500Ki or 2M"
+	// +optional
+	MaxBytesPerSecond *resource.Quantity `json:"maxBytesPerSecond,omitempty"`
+
+	// Windows are when transfers from outside the site may run.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	Windows []Window `json:"windows,omitempty"`
+
+	// TimeZone is that of the windows, and of the month's start, such as
+	// Europe/Berlin. Unset means UTC, and is not allowed with windows.
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[A-Z][A-Za-z0-9_+/-]*$') && self != 'Local' && timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0",message="must be a name from the tz database, such as Europe/Berlin or UTC"
+	// +optional
+	TimeZone string `json:"timeZone,omitempty"`
+
+	// MonthlyBytes is what each node may exchange with registries in a calendar month, such as 5Gi.
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1000 : (isQuantity(self) && !quantity(self).isLessThan(quantity('1k')))",message="must be at least 1k, such as 500M or 5Gi"
+	// +optional
+	MonthlyBytes *resource.Quantity `json:"monthlyBytes,omitempty"`
+
+	// DiskMaxUsedPercent is the ceiling above which a node does not pull, if it
+	// is lower than edgecore's --disk-max-used-percent.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	DiskMaxUsedPercent int32 `json:"diskMaxUsedPercent,omitempty"`
+
+	// AllowedNamespaces are those whose deliveries may target the nodes.
+	// cloudcore's own, which has those of cluster-scoped jobs, is always allowed.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=63
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	// +listType=atomic
+	// +optional
+	AllowedNamespaces []string `json:"allowedNamespaces,omitempty"`
+}
+
+// NodePolicyStatus says what the policy selects.
+type NodePolicyStatus struct {
+	// Nodes is the number of joined nodes that it selects.
+	// +optional
+	Nodes int32 `json:"nodes"`
+
+	// Error says what is wrong with the selector, which then selects none.
+	// +optional
+	Error string `json:"error,omitempty"`
+
+	// ObservedGeneration is the generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+}
+
+// Schedule is one policy's windows.
+type Schedule struct {
+	// TimeZone of the windows.
+	TimeZone string `json:"timeZone"`
+
+	// Windows, each as "Mon,Tue 22:00-06:00", or with no days for every day.
+	// +listType=atomic
+	Windows []string `json:"windows"`
+}
+
+// EffectivePolicy is the strictest of each field, over the policies that select a node.
+type EffectivePolicy struct {
+	// Names of those NodePolicies.
+	// +listType=atomic
+	Names []string `json:"names"`
+
+	// MaxBytesPerSecond is the lowest.
+	// +optional
+	MaxBytesPerSecond int64 `json:"maxBytesPerSecond,omitempty"`
+
+	// Schedules must each have a window open for a transfer to run.
+	// +listType=atomic
+	// +optional
+	Schedules []Schedule `json:"schedules,omitempty"`
+
+	// MonthlyBytes is the lowest.
+	// +optional
+	MonthlyBytes int64 `json:"monthlyBytes,omitempty"`
+
+	// DiskMaxUsedPercent is the lowest.
+	// +optional
+	DiskMaxUsedPercent int32 `json:"diskMaxUsedPercent,omitempty"`
+
+	// AllowedNamespaces are those that every policy allows, and cloudcore's own.
+	// +listType=atomic
+	// +optional
+	AllowedNamespaces []string `json:"allowedNamespaces,omitempty"`
+}
+
+// NodePolicy limits how much of their link nodes may use and when, how full
+// their disks may get, and who may target them. Where several select a node,
+// the strictest of each field wins.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:scope=Cluster,categories=drayage
+// +kubebuilder:printcolumn:name=Nodes,type=integer,JSONPath=`.status.nodes`
+// +kubebuilder:printcolumn:name=Bytes/s,type=string,JSONPath=`.spec.maxBytesPerSecond`
+// +kubebuilder:printcolumn:name=Monthly,type=string,JSONPath=`.spec.monthlyBytes`
+// +kubebuilder:printcolumn:name=Time zone,type=string,JSONPath=`.spec.timeZone`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Error,type=string,JSONPath=`.status.error`
+type NodePolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec NodePolicySpec `json:"spec"`
+	// +optional
+	Status NodePolicyStatus `json:"status,omitzero"`
+}
+
+// NodePolicyList is a list of NodePolicy.
+//
+// +kubebuilder:object:root=true
+type NodePolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []NodePolicy `json:"items"`
+}

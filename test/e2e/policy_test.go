@@ -1,0 +1,233 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/messages"
+	"drayage.dev/drayage/test/internal/harness"
+)
+
+const policyManifest = "apiVersion: drayage.dev/v1alpha1\nkind: NodePolicy\nmetadata: {name: %s}\nspec: {nodeSelector: {matchLabels: {%s}}, %s}"
+
+// policy applies one for the nodes with a label, given as YAML.
+func (w *world) policy(name, label, format string, args ...any) {
+	w.Helper()
+	w.Apply(policyManifest, w.name(name), strings.TrimSuffix("test: "+w.id+", "+label, ", "), fmt.Sprintf(format, args...)).Run(w)
+}
+
+func (w *world) awaitStatus(node *harness.Node, reached func(api.EdgeNodeStatus) bool) (status api.EdgeNodeStatus) {
+	w.Helper()
+	harness.Await(w, "the status of "+node.Name, func() error {
+		status = node.Object().Status
+		return harness.Unless(reached(status), "it is %+v, with the policy %+v", status, status.Policy)
+	})
+	return status
+}
+
+func (w *world) awaitPolicies(n int, nodes ...*harness.Node) {
+	w.Helper()
+	for _, node := range nodes {
+		w.awaitStatus(node, func(s api.EdgeNodeStatus) bool { return s.Policy != nil && len(s.Policy.Names) == n })
+	}
+}
+
+// window gives the fields of a policy whose one window opens this long from now, for two hours.
+func (w *world) window(from time.Duration) (fields, opens string) {
+	zone, err := time.LoadLocation("Asia/Kathmandu")
+	w.must(err)
+	start := time.Now().Add(from).In(zone)
+	return fmt.Sprintf("timeZone: %s, windows: [{days: [%s], start: '%s', end: '%s'}]",
+		zone, start.Format("Mon"), start.Format("15:04"), start.Add(2*time.Hour).Format("15:04")), start.Format("2006-01-02 15:04")
+}
+
+func (j job) awaitReason(node int, reason string) string {
+	j.Helper()
+	return j.awaitView(func(v view) bool { return len(v.Nodes) > node && v.Nodes[node].Reason == reason }).Nodes[node].Message
+}
+
+// withinRate waits for some bytes, and requires that they did not come sooner than a rate allows.
+func (w *world) withinRate(perSecond int64, since time.Time, images ...harness.Image) {
+	w.Helper()
+	// A connection's buffers fill at once, on the node and in the harness.
+	buffered := int64(len(images)) * 768 * harness.KiB
+	var sent int64
+	harness.Await(w, "some seconds' bytes", func() error {
+		sent = 0
+		for _, image := range images {
+			sent += w.registry.LayerBytes(image)
+		}
+		return harness.Unless(sent > buffered+6*perSecond, "%d have been sent", sent)
+	})
+	if allowed := buffered + int64(time.Since(since).Seconds()*float64(perSecond)); sent > allowed {
+		w.Fatalf("the registry has sent %d bytes, and the rate allows %d", sent, allowed)
+	}
+}
+
+func TestTransferKeepsToARateThatChangesAndCostsNoTimeout(t *testing.T) {
+	w := newWorld(t)
+	node := w.node("a")
+	w.policy("loose", "", "maxBytesPerSecond: 10M, monthlyBytes: 5Gi")
+	w.policy("strict", "", "maxBytesPerSecond: 256Ki, monthlyBytes: 6Gi")
+	w.awaitPolicies(2, node)
+	if p := node.Object().Status.Policy; p.MaxBytesPerSecond != 256*harness.KiB || p.MonthlyBytes != 5<<30 {
+		t.Fatalf("the policy is %+v", p)
+	}
+	w.awaitFields("nodepolicy", w.name("strict"), "{.status.nodes}", "1")
+
+	// At this rate the two would take longer than the test waits.
+	one, two := w.registry.Push("one:1", layer), w.registry.Push("two:1", layer)
+	start := time.Now()
+	jobs := []job{w.prePull("one", "images: [%q], nodeNames: [%s], timeoutSeconds: 5", one.Ref, node.Name), w.send("two", two, node)}
+	w.withinRate(256*harness.KiB, start, one, two)
+	jobs[0].awaitView(func(v view) bool { return v.BytesDone > 0 })
+	if v := jobs[0].view(); v.Phase != api.PhaseRunning {
+		t.Fatalf("being slowed used up the timeout: %+v", v)
+	}
+	w.Kubectl("delete", "nodepolicy", w.name("strict")).Run(w)
+	w.delivered(jobs[1], node, two)
+	w.sent(two, 1)
+}
+
+func TestTransferPausesOutsideItsWindowWithOrWithoutAHub(t *testing.T) {
+	w := newWorld(t)
+	held, image := w.node("a", "kind=ship"), w.registry.Push("till:1", layer)
+	gate := w.registry.Hold(image)
+	j := w.prePull("j", "images: [%q], nodeNames: [%s], timeoutSeconds: 60", image.Ref, held.Name)
+	w.half(held, image, gate)
+
+	closed, opens := w.window(30 * time.Hour)
+	w.policy("night", "kind: ship", "%s", closed)
+	w.contains(j.awaitReason(0, "OutsideWindow"), "until", opens)
+	gate.AwaitHeld(0)
+	gate.Open()
+	before := w.registry.LayerBytes(image)
+
+	t.Log("the node restarts with no hub")
+	held.HubLink.Cut()
+	held.Kill()
+	looks := strings.Count(held.Log(), "OutsideWindow")
+	held.Start()
+	w.awaitLog(held.Process, "OutsideWindow", looks+1)
+	held.Plug()
+	w.awaitStatus(held, func(s api.EdgeNodeStatus) bool {
+		return meta.IsStatusConditionTrue(s.Conditions, api.ConditionConnected) && meta.IsStatusConditionTrue(s.Conditions, api.ConditionHeld)
+	})
+
+	t.Log("a node that is held back gives its slot to one that is not")
+	other, free := w.registry.Push("other:1", small), w.node("b")
+	both := w.deliver("both", "images: [%q], nodeNames: [%s, %s], parallelism: 1", other.Ref, held.Name, free.Name)
+	both.awaitView(func(v view) bool { return v.Succeeded == 1 })
+	w.contains(both.awaitReason(0, "OutsideWindow"), opens)
+	if sent := w.registry.LayerBytes(image) + w.registry.LayerBytes(other); sent != before+other.Size {
+		t.Fatalf("%d layer bytes were sent outside the window", sent-before-other.Size)
+	}
+
+	open, _ := w.window(-time.Hour)
+	w.policy("night", "kind: ship", "%s", open)
+	j.succeeds()
+	both.awaitView(func(v view) bool { return v.Succeeded == 2 })
+	w.has(held, image)
+	w.sent(image, 1.02)
+}
+
+func TestTransferStopsAtTheMonthsAllowance(t *testing.T) {
+	w := newWorld(t)
+	const allowance = 6 * harness.MiB
+	node, image := w.node("a"), w.registry.Push("till:1", layer)
+	w.policy("plan", "", "monthlyBytes: %d", allowance)
+	w.awaitPolicies(1, node)
+	j := w.send("j", image, node)
+	year, month, _ := time.Now().UTC().Date()
+	w.contains(j.awaitReason(0, "AllowanceSpent"), time.Date(year, month+1, 1, 0, 0, 0, 0, time.UTC).Format("2006-01-02 15:04 MST"))
+	spent := func(s api.EdgeNodeStatus) bool {
+		return s.Usage.Bytes >= allowance && meta.IsStatusConditionTrue(s.Conditions, api.ConditionHeld)
+	}
+	w.awaitStatus(node, spent)
+
+	node.Restart()
+	used, sent := w.awaitStatus(node, spent).Usage.Bytes, w.registry.LayerBytes(image)
+	if max(used, sent) > allowance+harness.MiB {
+		t.Fatalf("the node has counted %d bytes and the registry has sent %d", used, sent)
+	}
+	w.policy("plan", "", "monthlyBytes: 1Gi")
+	j.succeeds()
+	w.sent(image, 1.07)
+	w.awaitStatus(node, func(s api.EdgeNodeStatus) bool {
+		return s.Usage.Bytes >= image.Size && s.Usage.Bytes < image.Size+harness.MiB
+	})
+}
+
+func TestPolicyLowersTheDiskCeilingAndBarsNamespaces(t *testing.T) {
+	w := newWorld(t)
+	node, open, image := w.nodeWith("a", harness.RuntimeOptions{DiskBytes: 256 * harness.MiB}, "kind=ship"), w.node("b"), w.registry.Push("till:1", large)
+	kept := w.deliver("kept", "images: [%q], nodeNames: [%s], keep: true", w.registry.Push("kept:1", small).Ref, node.Name)
+	kept.awaitReady("True")
+	w.policy("one", "kind: ship", "diskMaxUsedPercent: 3, allowedNamespaces: [%s, default]", w.id)
+	w.policy("two", "kind: ship", "diskMaxUsedPercent: 50, allowedNamespaces: [default, other]")
+	status := w.awaitStatus(node, func(s api.EdgeNodeStatus) bool { return s.Disk.MaxUsedPercent == 3 && len(s.Policy.Names) == 2 })
+	if !slices.Equal(status.Policy.AllowedNamespaces, []string{"default", "drayage-system"}) {
+		t.Fatalf("the policy is %+v", status.Policy)
+	}
+
+	kept.awaitReason(0, "NamespaceNotAllowed")
+	w.deliver("named", "images: [%q], nodeNames: [%s]", image.Ref, node.Name).awaitReason(0, "NamespaceNotAllowed")
+	w.contains(w.send("cluster", image, node).fails("InsufficientDisk").Reason, "ceiling is 3%")
+	w.sentNothing(image)
+	v := w.deliver("selected", "images: [%q], nodeSelector: {matchLabels: {test: %s}}", image.Ref, w.id).awaitView(func(v view) bool { return v.Phase.Ended() })
+	if v.Phase != api.PhaseSucceeded || v.Desired != 1 || !strings.Contains(v.Message, "left out") {
+		t.Errorf("the job that selects both stands at %+v", v)
+	}
+	w.has(open, image)
+
+	w.Kubectl("delete", "nodepolicy", w.name("two")).Run(w)
+	kept.awaitReady("True")
+}
+
+func TestPolicyThatCannotBeEnforcedStopsThePull(t *testing.T) {
+	w := newWorld(t)
+	node, _ := w.otherNode("a")
+	old := w.cloud.JoinedCaller(w, w.name("old"), map[string]string{"test": w.id})
+	w.policy("p", "", "maxBytesPerSecond: 1M")
+	w.awaitStatus(node, func(s api.EdgeNodeStatus) bool {
+		return meta.IsStatusConditionFalse(s.Conditions, api.ConditionPolicyEnforced)
+	})
+	image := w.registry.Push("till:1", small)
+	w.contains(w.send("j", image, node).fails("PolicyUnenforceable").Reason, "staging needs containerd")
+	w.sentNothing(image)
+
+	t.Log("an edgecore from before policies is told to leave its task alone")
+	conn := old.Connect()
+	w.contains(w.deliver("old", "images: [%q], nodeNames: [%s]", image.Ref, old.Name).awaitReason(0, "PolicyUnenforceable"), "upgrade edgecore")
+	var frame messages.HubFrame
+	for len(frame.GetTasks().GetTasks()) == 0 {
+		w.must(conn.Receive(&frame))
+	}
+	if !frame.GetTasks().GetTasks()[0].GetSuspended() {
+		t.Errorf("it is sent %v", &frame)
+	}
+}
+
+func TestBadPoliciesAreRefusedOrSaySo(t *testing.T) {
+	w := newWorld(t)
+	for fields, want := range map[string]string{
+		"maxBytesPerSecond: 500m": "at least 1k", "maxBytesPerSecond: 0": "at least 1k", "monthlyBytes: 5GB": "monthlyBytes",
+		"windows: [{start: '22:00', end: '6:00'}]":                               "need a timeZone",
+		"timeZone: Europe/Berlim":                                                "tz database",
+		"timeZone: UTC, windows: [{start: '10pm', end: '6:00'}]":                 "00:00 to 23:59",
+		"timeZone: UTC, windows: [{days: [Monday], start: '1:00', end: '6:00'}]": `"Mon"`,
+	} {
+		w.refused(w.Apply(policyManifest, w.name("p"), "test: "+w.id, fields), want)
+	}
+	w.policy("p", "kind: 'no such value'", "timeZone: UTC, windows: [{start: 22:00, end: 6:00}]")
+	harness.Await(w, "the policy to say what is wrong", func() error {
+		table := w.Kubectl("get", "nodepolicy", w.name("p")).Run(w)
+		return harness.Unless(strings.Contains(table, "needs correcting"), "%s", table)
+	})
+}
