@@ -7,7 +7,7 @@ COMMANDS  := ./cloud/cmd/cloudcore ./edge/cmd/edgecore ./cli/cmd/dray
 GENERATED := build/crds pkg/apis pkg/messages
 TOOLS_ENV := PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: help build demo test test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools
+.PHONY: help build demo test test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools e2e-tools
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -24,10 +24,10 @@ test: root test-unit test-e2e ## Run the unit and end-to-end tests
 test-unit: ## Run the unit tests, which need no root
 	go test -race $$(go list ./... | grep -v /test/e2e)
 
-test-e2e: root build cluster-tools ## Run the end-to-end tests (RUN=regexp picks some)
+test-e2e: root build e2e-tools ## Run the end-to-end tests (RUN=regexp picks some)
 	$(TOOLS_ENV) go test -race -count=1 -parallel=6 -timeout=15m -run='$(value RUN)' ./test/e2e
 
-test-e2e-race: root cluster-tools ## The same, on daemons built with the race detector
+test-e2e-race: root e2e-tools ## The same, on daemons built with the race detector
 	go build -race -o bin/race/ $(COMMANDS)
 	$(TOOLS_ENV) DRAYAGE_BIN="$(CURDIR)/bin/race" go test -race -count=1 -parallel=6 -timeout=15m -run='$(value RUN)' ./test/e2e
 
@@ -71,3 +71,6 @@ root:
 
 cluster-tools:
 	@build/tools.sh "$(TOOLS)" kube-apiserver etcd kubectl containerd
+
+e2e-tools: cluster-tools
+	@build/tools.sh "$(TOOLS)" promtool chromium

@@ -10,6 +10,7 @@ buf=1.66.0
 controller_gen=v0.23.0
 protoc_gen_go=v1.36.12
 setup_envtest=v0.25.3
+prometheus=2.34.0
 
 mkdir -p "$1/bin"
 dir=$(cd "$1" && pwd)
@@ -84,6 +85,23 @@ prebuilt() {
 	fi
 }
 
+promtool() {
+	if have micromamba; then
+		from_conda promtool "prometheus-$prometheus" "prometheus=$prometheus"
+	else
+		from_debian promtool promtool 2.
+	fi
+}
+
+# A browser needs too many libraries to be unpacked on its own.
+chromium() {
+	if ! type -P chromium >/dev/null && have apt-get; then
+		apt-get update -qq >&2
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core >&2
+	fi
+	type -P chromium >/dev/null || { echo "Put chromium on PATH." >&2 && exit 1; }
+}
+
 for tool; do
 	case $tool in
 	kube-apiserver | etcd | kubectl) control_plane "$tool" ;;
@@ -93,6 +111,8 @@ for tool; do
 	controller-gen) from_go controller-gen $controller_gen sigs.k8s.io/controller-tools/cmd/controller-gen ;;
 	protoc-gen-go) from_go protoc-gen-go $protoc_gen_go google.golang.org/protobuf/cmd/protoc-gen-go ;;
 	buf) prebuilt buf $buf github.com/bufbuild/buf/cmd/buf ;;
+	promtool) promtool ;;
+	chromium) chromium ;;
 	golangci-lint) prebuilt golangci-lint $golangci_lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
 	*)
 		echo "tools.sh: no recipe for $tool" >&2

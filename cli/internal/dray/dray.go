@@ -8,10 +8,10 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"drayage.dev/drayage/edge/join"
 	"drayage.dev/drayage/internal/cluster"
 )
 
@@ -28,7 +28,9 @@ func Command() *cobra.Command {
 	flags.Lookup("kube-config").Hidden = true
 	flags.StringVar(&f.context, "context", "", "kubeconfig context (default: the current one)")
 	flags.StringVar(&f.cloudNamespace, "cloudcore-namespace", cluster.DefaultNamespace, "cloudcore's --namespace")
-	root.AddCommand(gettokenCommand(f), tokenCommand(f), caCommand(f), nodesCommand(f), statusCommand(f), join.Command(findEdgecore), join.ResetCommand())
+	root.AddCommand(statusCommand(f))
+	root.AddCommand(fleetCommands(f)...)
+	root.AddCommand(setupCommands(f)...)
 	return root
 }
 
@@ -40,7 +42,7 @@ type clusterFlags struct {
 // session is a connection to that cluster.
 type session struct {
 	client.Client
-	server string
+	config *rest.Config
 	// namespace is the context's; cloudNamespace is cloudcore's.
 	namespace, cloudNamespace string
 }
@@ -52,7 +54,7 @@ func (f *clusterFlags) connect() (*session, error) {
 	}
 	config.Timeout = requestTimeout
 	c, err := client.New(config, client.Options{Scheme: cluster.Scheme()})
-	return &session{c, config.Host, namespace, f.cloudNamespace}, err
+	return &session{c, config, namespace, f.cloudNamespace}, err
 }
 
 // connected makes a command's RunE of a function that needs the cluster.

@@ -106,7 +106,7 @@ func gettoken(cmd *cobra.Command, f *clusterFlags, o gettokenOptions) error {
 		if hubs == "" {
 			hubs = hub[cluster.AddressesKey]
 		}
-		if server, err := url.Parse(s.server); err == nil && strings.HasPrefix(hubs, ":") {
+		if server, err := url.Parse(s.config.Host); err == nil && strings.HasPrefix(hubs, ":") {
 			hubs = net.JoinHostPort(server.Hostname(), hubs[1:])
 			cmd.PrintErrln("Notice: cloudcore has no --advertise-address, so this command guesses the API server's host.")
 		}
