@@ -730,8 +730,10 @@ func (x *NodeInfo) GetPeerAddresses() []string {
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as 2030-01.
-	Month         string `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
-	Bytes         int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Month string `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
+	Bytes int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The count before a change of month that no hub has confirmed. It stays on the node.
+	Earlier       *Usage `protobuf:"bytes,3,opt,name=earlier,proto3" json:"earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -778,6 +780,13 @@ func (x *Usage) GetBytes() int64 {
 		return x.Bytes
 	}
 	return 0
+}
+
+func (x *Usage) GetEarlier() *Usage {
+	if x != nil {
+		return x.Earlier
+	}
+	return nil
 }
 
 // TaskSet is all of a node's tasks. The node drops any other that it has.
@@ -1103,7 +1112,7 @@ type Peer struct {
 	// In PKIX form.
 	PublicKey []byte   `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	Addresses []string `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	// It has a link to a hub. Sent only with a rate limit.
+	// It has a link to a hub. Sent only with a rate limit, and while a node has work to finish.
 	Connected     bool `protobuf:"varint,4,opt,name=connected,proto3" json:"connected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1232,7 +1241,9 @@ type PeerQuery struct {
 	// Where to start, in a request for bytes.
 	Offset int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
 	// The asker is using the site's link.
-	Downloading   bool `protobuf:"varint,5,opt,name=downloading,proto3" json:"downloading,omitempty"`
+	Downloading bool `protobuf:"varint,5,opt,name=downloading,proto3" json:"downloading,omitempty"`
+	// The asker is about to fetch the blob.
+	Claiming      bool `protobuf:"varint,6,opt,name=claiming,proto3" json:"claiming,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1302,13 +1313,22 @@ func (x *PeerQuery) GetDownloading() bool {
 	return false
 }
 
+func (x *PeerQuery) GetClaiming() bool {
+	if x != nil {
+		return x.Claiming
+	}
+	return false
+}
+
 // PeerState answers it.
 type PeerState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Role  PeerState_Role         `protobuf:"varint,1,opt,name=role,proto3,enum=drayage.v1.PeerState_Role" json:"role,omitempty"`
 	// How much of the blob it has, from the start.
-	Have          int64 `protobuf:"varint,2,opt,name=have,proto3" json:"have,omitempty"`
-	Downloading   bool  `protobuf:"varint,3,opt,name=downloading,proto3" json:"downloading,omitempty"`
+	Have        int64 `protobuf:"varint,2,opt,name=have,proto3" json:"have,omitempty"`
+	Downloading bool  `protobuf:"varint,3,opt,name=downloading,proto3" json:"downloading,omitempty"`
+	// A rate limits its downloads.
+	Limited       bool `protobuf:"varint,4,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1360,6 +1380,13 @@ func (x *PeerState) GetHave() int64 {
 func (x *PeerState) GetDownloading() bool {
 	if x != nil {
 		return x.Downloading
+	}
+	return false
+}
+
+func (x *PeerState) GetLimited() bool {
+	if x != nil {
+		return x.Limited
 	}
 	return false
 }
@@ -2021,10 +2048,11 @@ const file_messages_proto_rawDesc = "" +
 	"\vhold_reason\x18\x0f \x01(\tR\n" +
 	"holdReason\x12!\n" +
 	"\fhold_message\x18\x10 \x01(\tR\vholdMessage\x12%\n" +
-	"\x0epeer_addresses\x18\x11 \x03(\tR\rpeerAddresses\"3\n" +
+	"\x0epeer_addresses\x18\x11 \x03(\tR\rpeerAddresses\"`\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x14\n" +
-	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"\x97\x01\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12+\n" +
+	"\aearlier\x18\x03 \x01(\v2\x11.drayage.v1.UsageR\aearlier\"\x97\x01\n" +
 	"\aTaskSet\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.drayage.v1.TaskR\x05tasks\x12*\n" +
 	"\x06policy\x18\x02 \x01(\v2\x12.drayage.v1.PolicyR\x06policy\x12$\n" +
@@ -2054,17 +2082,19 @@ const file_messages_proto_rawDesc = "" +
 	"\tconnected\x18\x04 \x01(\bR\tconnected\"3\n" +
 	"\x05Share\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x14\n" +
-	"\x05peers\x18\x02 \x03(\rR\x05peers\"\x83\x01\n" +
+	"\x05peers\x18\x02 \x03(\rR\x05peers\"\x9f\x01\n" +
 	"\tPeerQuery\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04root\x18\x02 \x01(\tR\x04root\x12\x12\n" +
 	"\x04blob\x18\x03 \x01(\tR\x04blob\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12 \n" +
-	"\vdownloading\x18\x05 \x01(\bR\vdownloading\"\xae\x01\n" +
+	"\vdownloading\x18\x05 \x01(\bR\vdownloading\x12\x1a\n" +
+	"\bclaiming\x18\x06 \x01(\bR\bclaiming\"\xc8\x01\n" +
 	"\tPeerState\x12.\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1a.drayage.v1.PeerState.RoleR\x04role\x12\x12\n" +
 	"\x04have\x18\x02 \x01(\x03R\x04have\x12 \n" +
-	"\vdownloading\x18\x03 \x01(\bR\vdownloading\";\n" +
+	"\vdownloading\x18\x03 \x01(\bR\vdownloading\x12\x18\n" +
+	"\alimited\x18\x04 \x01(\bR\alimited\";\n" +
 	"\x04Role\x12\r\n" +
 	"\tROLE_NONE\x10\x00\x12\x11\n" +
 	"\rROLE_CLAIMING\x10\x01\x12\x11\n" +
@@ -2192,26 +2222,27 @@ var file_messages_proto_depIdxs = []int32{
 	8,  // 7: drayage.v1.Hello.info:type_name -> drayage.v1.NodeInfo
 	7,  // 8: drayage.v1.Hello.held:type_name -> drayage.v1.HeldTask
 	9,  // 9: drayage.v1.NodeInfo.usage:type_name -> drayage.v1.Usage
-	19, // 10: drayage.v1.TaskSet.tasks:type_name -> drayage.v1.Task
-	11, // 11: drayage.v1.TaskSet.policy:type_name -> drayage.v1.Policy
-	14, // 12: drayage.v1.TaskSet.site:type_name -> drayage.v1.Site
-	12, // 13: drayage.v1.Policy.schedules:type_name -> drayage.v1.Schedule
-	13, // 14: drayage.v1.Schedule.windows:type_name -> drayage.v1.Window
-	15, // 15: drayage.v1.Site.peers:type_name -> drayage.v1.Peer
-	16, // 16: drayage.v1.Site.shares:type_name -> drayage.v1.Share
-	1,  // 17: drayage.v1.PeerState.role:type_name -> drayage.v1.PeerState.Role
-	21, // 18: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
-	22, // 19: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
-	20, // 20: drayage.v1.Task.sandbox:type_name -> drayage.v1.Sandbox
-	27, // 21: drayage.v1.Sandbox.labels:type_name -> drayage.v1.Sandbox.LabelsEntry
-	28, // 22: drayage.v1.Sandbox.annotations:type_name -> drayage.v1.Sandbox.AnnotationsEntry
-	24, // 23: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
-	0,  // 24: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	9,  // 10: drayage.v1.Usage.earlier:type_name -> drayage.v1.Usage
+	19, // 11: drayage.v1.TaskSet.tasks:type_name -> drayage.v1.Task
+	11, // 12: drayage.v1.TaskSet.policy:type_name -> drayage.v1.Policy
+	14, // 13: drayage.v1.TaskSet.site:type_name -> drayage.v1.Site
+	12, // 14: drayage.v1.Policy.schedules:type_name -> drayage.v1.Schedule
+	13, // 15: drayage.v1.Schedule.windows:type_name -> drayage.v1.Window
+	15, // 16: drayage.v1.Site.peers:type_name -> drayage.v1.Peer
+	16, // 17: drayage.v1.Site.shares:type_name -> drayage.v1.Share
+	1,  // 18: drayage.v1.PeerState.role:type_name -> drayage.v1.PeerState.Role
+	21, // 19: drayage.v1.Task.images:type_name -> drayage.v1.TaskImage
+	22, // 20: drayage.v1.Task.credentials:type_name -> drayage.v1.Credential
+	20, // 21: drayage.v1.Task.sandbox:type_name -> drayage.v1.Sandbox
+	27, // 22: drayage.v1.Sandbox.labels:type_name -> drayage.v1.Sandbox.LabelsEntry
+	28, // 23: drayage.v1.Sandbox.annotations:type_name -> drayage.v1.Sandbox.AnnotationsEntry
+	24, // 24: drayage.v1.Report.images:type_name -> drayage.v1.ImageReport
+	0,  // 25: drayage.v1.ImageReport.phase:type_name -> drayage.v1.Phase
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_messages_proto_init() }

@@ -52,21 +52,23 @@ func (j job) awaitReason(node int, reason string) string {
 	return j.awaitView(func(v view) bool { return len(v.Nodes) > node && v.Nodes[node].Reason == reason }).Nodes[node].Message
 }
 
-// withinRate waits for some bytes, and requires that they did not come sooner than a rate allows.
-func (w *world) withinRate(perSecond int64, since time.Time, images ...harness.Image) {
+// withinRate requires that ten seconds' bytes do not come much sooner, once the connections' buffers are full.
+func (w *world) withinRate(perSecond int64, images ...harness.Image) {
 	w.Helper()
-	// A connection's buffers fill at once, on the node and in the harness.
-	buffered := int64(len(images)) * 768 * harness.KiB
-	var sent int64
-	harness.Await(w, "some seconds' bytes", func() error {
-		sent = 0
-		for _, image := range images {
-			sent += w.registry.LayerBytes(image)
-		}
-		return harness.Unless(sent > buffered+6*perSecond, "%d have been sent", sent)
-	})
-	if allowed := buffered + int64(time.Since(since).Seconds()*float64(perSecond)); sent > allowed {
-		w.Fatalf("the registry has sent %d bytes, and the rate allows %d", sent, allowed)
+	await := func(bytes int64) (sent int64, before time.Time) {
+		harness.Await(w, "some seconds' bytes", func() error {
+			sent, before = 0, time.Now()
+			for _, image := range images {
+				sent += w.registry.LayerBytes(image)
+			}
+			return harness.Unless(sent > bytes, "%d have been sent", sent)
+		})
+		return sent, before
+	}
+	first, since := await(int64(len(images)) * 768 * harness.KiB)
+	last, _ := await(first + 10*perSecond)
+	if rate := float64(last-first) / time.Since(since).Seconds(); rate > 1.3*float64(perSecond) {
+		w.Fatalf("the registry has sent %.0f bytes a second, and the limit is %d", rate, perSecond)
 	}
 }
 
@@ -83,9 +85,8 @@ func TestTransferKeepsToARateThatChangesAndCostsNoTimeout(t *testing.T) {
 
 	// At this rate the two would take longer than the test waits.
 	one, two := w.registry.Push("one:1", layer), w.registry.Push("two:1", layer)
-	start := time.Now()
 	jobs := []job{w.prePull("one", "images: [%q], nodeNames: [%s], timeoutSeconds: 5", one.Ref, node.Name), w.send("two", two, node)}
-	w.withinRate(256*harness.KiB, start, one, two)
+	w.withinRate(256*harness.KiB, one, two)
 	jobs[0].awaitView(func(v view) bool { return v.BytesDone > 0 })
 	if v := jobs[0].view(); v.Phase != api.PhaseRunning {
 		t.Fatalf("being slowed used up the timeout: %+v", v)
@@ -168,7 +169,7 @@ func TestPolicyLowersTheDiskCeilingAndBarsNamespaces(t *testing.T) {
 	w := newWorld(t)
 	node, open, image := w.nodeWith("a", harness.RuntimeOptions{DiskBytes: 256 * harness.MiB}, "kind=ship"), w.node("b"), w.registry.Push("till:1", large)
 	kept := w.deliver("kept", "images: [%q], nodeNames: [%s], keep: true", w.registry.Push("kept:1", small).Ref, node.Name)
-	kept.awaitReady("True")
+	kept.awaitReady("1 True")
 	w.policy("one", "kind: ship", "diskMaxUsedPercent: 3, allowedNamespaces: [%s, default]", w.id)
 	w.policy("two", "kind: ship", "diskMaxUsedPercent: 50, allowedNamespaces: [default, other]")
 	status := w.awaitStatus(node, func(s api.EdgeNodeStatus) bool { return s.Disk.MaxUsedPercent == 3 && len(s.Policy.Names) == 2 })
@@ -187,7 +188,7 @@ func TestPolicyLowersTheDiskCeilingAndBarsNamespaces(t *testing.T) {
 	w.has(open, image)
 
 	w.Kubectl("delete", "nodepolicy", w.name("two")).Run(w)
-	kept.awaitReady("True")
+	kept.awaitReady("1 True")
 }
 
 func TestPolicyThatCannotBeEnforcedStopsThePull(t *testing.T) {

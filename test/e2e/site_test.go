@@ -219,12 +219,11 @@ func TestRateHoldsForASiteAndNoLimitForItsLAN(t *testing.T) {
 	for _, node := range nodes {
 		images = append(images, w.registry.Push(node.Name+":1", layer))
 	}
-	start := time.Now()
 	var jobs []job
 	for i, node := range nodes {
 		jobs = append(jobs, w.send(string(rune('a'+i)), images[i], node))
 	}
-	w.withinRate(512*harness.KiB, start, images...)
+	w.withinRate(512*harness.KiB, images...)
 
 	t.Log("a node with no window open and a crawling rate takes an image from its peer")
 	for _, j := range jobs {

@@ -46,7 +46,7 @@ func (o *otherRuntime) ImageFsInfo(ctx context.Context, r *runtimeapi.ImageFsInf
 func (w *world) otherNode(name string) (*harness.Node, *otherRuntime) {
 	other := &otherRuntime{}
 	endpoint := func(runtime *harness.Runtime) string { return w.disguise(runtime, other) }
-	return w.cloud.NewNode(w, harness.NodeOptions{Name: w.name(name), Registry: w.registry.Address, Endpoint: endpoint}), other
+	return w.cloud.NewNode(w, harness.NodeOptions{Name: w.name(name), Labels: "test=" + w.id, Registry: w.registry.Address, Endpoint: endpoint}), other
 }
 
 func (w *world) disguise(runtime *harness.Runtime, other *otherRuntime) string {

@@ -62,7 +62,9 @@ type Hub struct {
 	tokenUses sync.Mutex
 	// presenceLoop takes the names of nodes whose status may be out of date.
 	presenceLoop kube.Loop
-	ready        atomic.Bool
+	// siteLoop takes the names of sites whose nodes may have news.
+	siteLoop kube.Loop
+	ready    atomic.Bool
 }
 
 // New prepares a hub.
@@ -87,7 +89,7 @@ func (h *Hub) Ready() bool { return h.ready.Load() && h.lease.Held() }
 func (h *Hub) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	h.presenceLoop = kube.NewLoop(ctx)
+	h.presenceLoop, h.siteLoop = kube.NewLoop(ctx), kube.NewLoop(ctx)
 	h.reports = newReportWriter(ctx, h.Cluster, h.Log)
 	if err := h.prepare(ctx); err != nil {
 		return err
@@ -96,6 +98,7 @@ func (h *Hub) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	background.Go(func() { h.lease.Keep(ctx, h.Log) })
 	background.Go(func() { h.presenceLoop.Run(ctx, h.Log, presenceWriters, h.recordPresence) })
+	background.Go(func() { h.siteLoop.Run(ctx, h.Log, 1, h.tellSite) })
 	background.Go(func() { h.shedWhileCutOff(ctx) })
 	background.Go(func() { h.reports.run(ctx) })
 	background.Go(func() { h.followSecrets(ctx) })

@@ -22,11 +22,20 @@ type roster struct {
 
 // cast is a slice's images and nodes.
 type cast struct {
-	task   string
-	images []string
-	// wanting is true for a node that may yet need the images.
-	wanting map[jobs.Assignee]bool
+	task    string
+	images  []string
+	wanting map[jobs.Assignee]need
 }
+
+// need is how far a node needs a slice's images.
+type need int8
+
+const (
+	finished need = iota
+	// keeping nodes may have to repair them.
+	keeping
+	unfinished
+)
 
 func newRoster() *roster {
 	return &roster{bySlice: map[client.ObjectKey]*cast{}, byNode: map[jobs.Assignee][]*cast{}}
@@ -67,14 +76,24 @@ func (r *roster) update(key client.ObjectKey, slice *api.ImageDeliverySlice) (ch
 	return changed
 }
 
-func wantingIn(slice *api.ImageDeliverySlice) map[jobs.Assignee]bool {
+func wantingIn(slice *api.ImageDeliverySlice) map[jobs.Assignee]need {
 	if slice == nil {
 		return nil
 	}
-	assigned, wanting := jobs.Assignments(slice), map[jobs.Assignee]bool{}
+	resting := map[string]bool{}
+	for _, r := range slice.Status.Nodes {
+		resting[r.Name] = !slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return !image.Phase.Ended() })
+	}
+	assigned, wanting := jobs.Assignments(slice), map[jobs.Assignee]need{}
 	for _, m := range slice.Spec.Nodes {
-		if node := (jobs.Assignee{Name: m.Name, UID: m.UID}); m.Admission != api.Abandoned {
-			wanting[node] = m.Admission == api.Queued || assigned[node].Task != ""
+		switch node := (jobs.Assignee{Name: m.Name, UID: m.UID}); {
+		case m.Admission == api.Abandoned:
+		case slice.Spec.Work.Keep && resting[m.Name]:
+			wanting[node] = keeping
+		case m.Admission == api.Queued || assigned[node].Task != "":
+			wanting[node] = unfinished
+		default:
+			wanting[node] = finished
 		}
 	}
 	return wanting
@@ -90,14 +109,15 @@ func fullNames(images []api.Image) (names []string) {
 }
 
 // shares gives, for each image of self's that any of these nodes still wants,
-// the indexes of the peers that are to have it too. busy is whether any wants any image.
+// the indexes of the peers that are to have it too. busy is whether any has work to finish.
 func (r *roster) shares(self jobs.Assignee, peers []jobs.Assignee) (shares map[string][]uint32, busy bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	wanted := map[string]bool{}
 	for _, node := range append([]jobs.Assignee{self}, peers...) {
 		for _, c := range r.byNode[node] {
-			for i := 0; c.wanting[node] && i < len(c.images); i++ {
+			busy = busy || c.wanting[node] == unfinished
+			for i := 0; c.wanting[node] != finished && i < len(c.images); i++ {
 				wanted[c.images[i]] = true
 			}
 		}
@@ -119,7 +139,7 @@ func (r *roster) shares(self jobs.Assignee, peers []jobs.Assignee) (shares map[s
 		})
 	}
 	maps.DeleteFunc(shares, func(_ string, with []uint32) bool { return with == nil })
-	return shares, true
+	return shares, busy
 }
 
 func (r *roster) eachImage(node jobs.Assignee, do func(string)) {

@@ -1,9 +1,11 @@
 package hub
 
 import (
+	"context"
 	"encoding/base64"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,6 +19,9 @@ import (
 // maxTermsBytes is the part of a frame that is kept for the policy and the site.
 const maxTermsBytes = 512 << 10
 
+// siteHold, times a site's nodes, is how long its news waits for more, since each node must hear it.
+const siteHold = 15 * time.Millisecond
+
 // termsOf gives a set with the node's policy and site, and no tasks.
 func (h *Hub) termsOf(node fleet.Node) *messages.TaskSet {
 	terms := &messages.TaskSet{Policy: node.Policy.Message()}
@@ -28,18 +33,21 @@ func (h *Hub) termsOf(node fleet.Node) *messages.TaskSet {
 		return terms
 	}
 
-	site := &messages.Site{}
+	nodes = slices.Delete(nodes, self, self+1)
 	var peers []jobs.Assignee
-	for _, peer := range slices.Delete(nodes, self, self+1) {
-		key, _ := base64.StdEncoding.DecodeString(peer.PublicKey) // A key that is none matches no caller.
+	for _, peer := range nodes {
 		peers = append(peers, jobs.Assignee{Name: peer.Name, UID: peer.UID})
-		site.Peers = append(site.Peers, &messages.Peer{
-			Name: peer.Name, PublicKey: key, Addresses: peer.PeerAddresses, Connected: limited && peer.Away != reason.NodeOffline,
-		})
 	}
 	shares, busy := h.roster.shares(jobs.Assignee{Name: node.Name, UID: node.UID}, peers)
 	if len(shares) == 0 && (!busy || !limited) {
 		return terms
+	}
+	site := &messages.Site{}
+	for _, peer := range nodes {
+		key, _ := base64.StdEncoding.DecodeString(peer.PublicKey) // A key that is none matches no caller.
+		site.Peers = append(site.Peers, &messages.Peer{
+			Name: peer.Name, PublicKey: key, Addresses: peer.PeerAddresses, Connected: limited && busy && peer.Away != reason.NodeOffline,
+		})
 	}
 	terms.Site = site
 	room := maxTermsBytes - proto.Size(terms)
@@ -76,9 +84,16 @@ func (h *Hub) wakeSites(nodes []jobs.Assignee) {
 }
 
 func (h *Hub) wakeSite(site string) {
-	for _, node := range h.fleet.Site(site) {
+	if site != "" {
+		h.siteLoop.AddAfter(client.ObjectKey{Name: site}, time.Duration(len(h.fleet.Site(site)))*siteHold)
+	}
+}
+
+func (h *Hub) tellSite(_ context.Context, site client.ObjectKey) (time.Duration, error) {
+	for _, node := range h.fleet.Site(site.Name) {
 		if s := h.sessions.get(node.Name); s != nil {
 			s.wake()
 		}
 	}
+	return 0, nil
 }

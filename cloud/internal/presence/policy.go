@@ -30,7 +30,7 @@ func SetPolicy(s *api.EdgeNodeStatus, policy *fleet.Policy, info *messages.NodeI
 		meta.RemoveStatusCondition(&s.Conditions, api.ConditionPolicyEnforced)
 		return
 	case !info.GetKnowsPolicy():
-		enforced.Reason, enforced.Message = api.ReasonEdgecoreTooOld, "this edgecore knows no policies, so its tasks wait; upgrade it"
+		enforced.Reason, enforced.Message = api.ReasonEdgecoreTooOld, "this edgecore knows no policies, so its tasks wait, though it still repairs kept images; upgrade it"
 	case meta.IsStatusConditionFalse(s.Conditions, api.ConditionStaging):
 		enforced.Reason, enforced.Message = "PlainPull", "only a staged transfer can be limited, so the node pulls nothing; the Staging condition says why it cannot stage"
 	default:

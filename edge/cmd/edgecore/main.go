@@ -134,7 +134,7 @@ func run(ctx context.Context, o options) (err error) {
 		Describers: []func(*messages.NodeInfo){policy.Describe, site.Describe}, Look: look, Changed: news,
 	}
 	tasks, err := runner.New(runner.Config{
-		Store: db, Runtime: stager, Disk: disk, Load: precheck.Load{Proc: proc}, Hub: pulse, Rate: policy,
+		Store: db, Runtime: stager, Disk: disk, Load: precheck.Load{Proc: proc}, Hub: pulse, Policy: policy,
 		Changed: news, Log: log.With("module", "runner"),
 	})
 	if err != nil {

@@ -147,6 +147,13 @@ func (b *Budget) review() {
 	b.pace()
 }
 
+// Revise has the tasks that are held back look again, as a peer may have something for them.
+func (b *Budget) Revise() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.revise()
+}
+
 func (b *Budget) revise() {
 	close(b.revised)
 	b.revised = make(chan struct{})
@@ -230,7 +237,7 @@ func (b *Budget) Describe(info *messages.NodeInfo) {
 	if b.rules.GetMonthlyBytes() == 0 {
 		return
 	}
-	now := proto.CloneOf(b.usage)
+	now := &messages.Usage{Month: b.usage.GetMonth(), Bytes: b.usage.GetBytes()}
 	if b.told.GetMonth() != now.GetMonth() || proto.Equal(now, b.lastSeen) || now.GetBytes()-b.told.GetBytes() >= b.rules.GetMonthlyBytes()/100 {
 		b.told = now
 	}

@@ -56,11 +56,11 @@ func (b *Budget) Spend(n int) {
 	time.Sleep(wait)
 }
 
-// Following notes that the node waits for a peer's download, which the site's rate slows as it would its own.
+// Following notes that the node waits for a peer's download, which a rate slows.
 func (b *Budget) Following() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if now := time.Now(); b.rules.GetBytesPerSecond() > 0 && now.After(b.throttled) {
+	if now := time.Now(); now.After(b.throttled) {
 		b.throttled = now
 	}
 }

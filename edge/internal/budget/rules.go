@@ -92,8 +92,12 @@ func (r rules) hold(now time.Time, used int64) *fault.Error {
 // month back, or a node that boots in 1970 would have a new allowance each time.
 func (r rules) rolled(usage *messages.Usage, now time.Time, vouched bool) *messages.Usage {
 	switch month := now.In(r.monthZone).Format(monthLayout); {
+	case month > usage.GetMonth() && !vouched:
+		return &messages.Usage{Month: month, Earlier: &messages.Usage{Month: usage.GetMonth(), Bytes: usage.GetBytes()}}
 	case month > usage.GetMonth():
 		return &messages.Usage{Month: month}
+	case month == usage.GetEarlier().GetMonth() && vouched:
+		return &messages.Usage{Month: month, Bytes: usage.GetBytes() + usage.GetEarlier().GetBytes()}
 	case month < usage.GetMonth() && vouched:
 		return &messages.Usage{Month: month, Bytes: usage.GetBytes()}
 	}

@@ -86,3 +86,12 @@ func TestMonthRolls(t *testing.T) {
 		}
 	}
 }
+
+func TestClockThatJumpsAheadGivesNoNewAllowance(t *testing.T) {
+	r := rulesOf(nil)
+	ahead := r.rolled(&messages.Usage{Month: "2030-01", Bytes: 7}, at(t, "2036-02-07 00:00"), false)
+	ahead.Bytes += 2
+	if back := r.rolled(ahead, at(t, "2030-01-20 00:00"), true); back.GetMonth() != "2030-01" || back.GetBytes() != 9 {
+		t.Errorf("have %v", back)
+	}
+}

@@ -53,6 +53,7 @@ func (r *fakeRuntime) Pull(_ context.Context, pull runner.Pull) error {
 
 func (*fakeRuntime) Size(context.Context, string) int64          { return fakeImageBytes }
 func (*fakeRuntime) Throttled(time.Time) bool                    { return false }
+func (*fakeRuntime) Hold() error                                 { return nil }
 func (*fakeRuntime) Pin(context.Context, string) (bool, error)   { return true, nil }
 func (*fakeRuntime) Retain(context.Context, string) error        { return nil }
 func (*fakeRuntime) UnpinOthers(context.Context, []string) error { return nil }

@@ -85,7 +85,7 @@ func join(ctx context.Context, hub string, t token.Token, n int) (*link.Link, *r
 	}
 
 	news, pulse, device, log := wake.New(), &link.Pulse{}, newFakeRuntime(), slog.New(slog.DiscardHandler)
-	tasks, err := runner.New(runner.Config{Store: fakeStore{}, Runtime: device, Disk: device, Hub: pulse, Rate: device, Changed: news, Log: log})
+	tasks, err := runner.New(runner.Config{Store: fakeStore{}, Runtime: device, Disk: device, Hub: pulse, Policy: device, Changed: news, Log: log})
 	return &link.Link{
 		Client: client, Hubs: []string{hub}, Node: name, Tasks: tasks, Info: device.Info, SaveCA: fakeStore{}.SaveCA, Changed: news, Pulse: pulse, Log: log,
 	}, tasks, err

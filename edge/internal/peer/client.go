@@ -102,11 +102,12 @@ type sighting struct {
 // survey asks peers at once, and gives them in a random order.
 func (s *Site) survey(ctx context.Context, peers []*peer, query *messages.PeerQuery) []sighting {
 	query = proto.CloneOf(query)
-	query.Downloading = s.state("").GetDownloading()
+	own := s.state(query.GetBlob())
+	query.Downloading, query.Claiming = own.GetDownloading(), own.GetRole() == messages.PeerState_ROLE_CLAIMING
 	seen := make([]sighting, len(peers))
 	var asking sync.WaitGroup
 	for i, p := range peers {
-		if seen[i].peer = p; !s.skip(ctx, p) {
+		if seen[i].peer = p; !s.skip(ctx, p, query) {
 			asking.Go(func() { seen[i] = s.ask(ctx, p, query) })
 		}
 	}
@@ -116,7 +117,7 @@ func (s *Site) survey(ctx context.Context, peers []*peer, query *messages.PeerQu
 }
 
 // skip keeps a peer that is switched off from costing each survey a timeout.
-func (s *Site) skip(ctx context.Context, p *peer) bool {
+func (s *Site) skip(ctx context.Context, p *peer, query *messages.PeerQuery) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p.failed.IsZero() || time.Since(p.failed) > forgetFailure {
@@ -124,7 +125,7 @@ func (s *Site) skip(ctx context.Context, p *peer) bool {
 	}
 	if !p.probing && time.Since(p.failed) > probeInterval {
 		p.probing = true
-		go s.ask(context.WithoutCancel(ctx), p, &messages.PeerQuery{Downloading: s.downloads > 0})
+		go s.ask(context.WithoutCancel(ctx), p, query)
 	}
 	return true
 }

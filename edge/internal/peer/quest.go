@@ -35,6 +35,8 @@ type Quest struct {
 	have func() int64
 
 	passedOver, senders []*peer
+	// mixed means that some bytes are the node's own, or were not yet checked by their sender.
+	mixed bool
 	// mark is the bytes of this node and the one that it waits for, and marked when they last grew.
 	mark   int64
 	marked time.Time
@@ -63,8 +65,12 @@ func (q *Quest) End() { q.site.setRole(q.query.GetBlob(), messages.PeerState_ROL
 // Missing says why the registry was used though peers were named, if it was.
 func (q *Quest) Missing() string { return q.missing }
 
-// Blame drops the peers that sent bytes of a blob that has failed its digest, and reports whether there were any.
-func (q *Quest) Blame() bool {
+// Blame drops the peers that sent bytes of a blob that has failed its digest, and
+// reports whether it did. The first time, it spares them if the fault could lie elsewhere.
+func (q *Quest) Blame(again bool) bool {
+	if !again && (q.mixed || len(q.senders) > 1) {
+		return false
+	}
 	for _, p := range q.senders {
 		q.site.Log.Warn("a peer sent wrong bytes, and is dropped", "peer", p.name, "digest", q.query.GetBlob(), "for", dropFor)
 		q.site.drop(p)
@@ -74,24 +80,31 @@ func (q *Quest) Blame() bool {
 
 // Run returns nil once size bytes are stored.
 func (q *Quest) Run(ctx context.Context, size int64, from Sources) (err error) {
+	q.mixed = q.have() > 0
 	for claiming := false; err == nil && q.have() < size; {
+		// The hold comes first, so that a claim which the survey misses still wakes the task.
+		hold := from.Held()
 		seen := q.survey(ctx)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		next, lead := q.contest(claiming).decide(seen)
-		if next == claim || next == fetch {
-			if err := from.Held(); err != nil {
-				return err
-			}
+		switch {
+		case hold == nil || next == follow:
+		case lead.peer == nil:
+			return hold
+		default:
+			next = standBack
 		}
 		if claiming = next == claim; next == follow || next == standBack {
 			q.End()
 		}
 		switch next {
 		case follow:
+			q.mixed = q.mixed || lead.state.GetHave() < size
 			err = q.follow(ctx, lead, from)
 		case fetch:
+			q.mixed = true
 			q.noteMissing(seen)
 			err = q.fetch(ctx, from)
 		case claim:
@@ -131,7 +144,7 @@ func (q *Quest) follow(ctx context.Context, lead sighting, from Sources) error {
 	err := from.Peer(ctx, func(ctx context.Context) (io.ReadCloser, error) {
 		ctx, stop := context.WithCancel(ctx)
 		stream := &stream{stop: stop, silence: time.AfterFunc(answerTimeout, stop), heard: func() {}}
-		if fetching {
+		if fetching && lead.state.GetLimited() {
 			stream.heard = q.site.Budget.Following
 		}
 		query := &messages.PeerQuery{Image: q.query.GetImage(), Root: q.query.GetRoot(), Blob: q.query.GetBlob(), Offset: before}

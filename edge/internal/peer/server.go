@@ -104,6 +104,9 @@ func (s Server) serveState(w http.ResponseWriter, r *http.Request, asker *peer, 
 	asker.downloading = query.GetDownloading()
 	s.divideRate()
 	s.mu.Unlock()
+	if query.GetClaiming() {
+		s.Budget.Revise()
+	}
 
 	// The role comes first: it ends only after the bytes are there.
 	state := s.state(query.GetBlob())

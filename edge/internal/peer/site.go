@@ -164,7 +164,7 @@ func (s *Site) setRole(blob string, role messages.PeerState_Role) {
 func (s *Site) state(blob string) *messages.PeerState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &messages.PeerState{Role: s.roles[blob], Downloading: s.downloads > 0}
+	return &messages.PeerState{Role: s.roles[blob], Downloading: s.downloads > 0, Limited: s.Budget.LimitsRate()}
 }
 
 // Run keeps the node's share of the site's rate current, until ctx is done.

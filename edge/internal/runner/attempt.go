@@ -133,6 +133,10 @@ func (w *worker) awaitTurn(ctx context.Context, image int) bool {
 }
 
 func (w *worker) checkLoad(ctx context.Context, task *messages.Task) error {
+	// A busy day must not fail a task that waits for the night.
+	if held := w.Policy.Hold() != nil; held {
+		return nil
+	}
 	if task.GetCheckMemory() {
 		if err := w.Load.CheckMemory(); err != nil {
 			return err

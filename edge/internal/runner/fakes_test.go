@@ -48,7 +48,7 @@ func newFakeNode(t *testing.T) *fakeNode {
 
 func (n *fakeNode) start(t *testing.T) {
 	var err error
-	n.Runner, err = New(Config{Store: fakeStore{n}, Runtime: n, Disk: n, Hub: n, Rate: n, Changed: wake.New(), Log: slog.New(slog.DiscardHandler)})
+	n.Runner, err = New(Config{Store: fakeStore{n}, Runtime: n, Disk: n, Hub: n, Policy: n, Changed: wake.New(), Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -129,6 +129,8 @@ func (n *fakeNode) Throttled(time.Time) (throttled bool) {
 }
 
 func (*fakeNode) Size(context.Context, string) int64 { return 1 << 30 }
+
+func (*fakeNode) Hold() error { return nil }
 
 func failWith(reason string) func(string, *messages.Credential) error {
 	return func(string, *messages.Credential) error { return fault.New(reason, "as the test asks") }

@@ -97,7 +97,7 @@ func (m *meter) charge() (moved bool) {
 	now := time.Now()
 	done, atStart, sized := m.bytes()
 	elapsed := now.Sub(m.charged)
-	if m.worker.Rate.Throttled(m.charged) {
+	if m.worker.Policy.Throttled(m.charged) {
 		elapsed = 0
 	}
 	fromRegistry, fromPeers := m.fromRegistry.Swap(0), m.fromPeers.Swap(0)

@@ -58,9 +58,10 @@ type Hub interface {
 	Probe(context.Context) bool
 }
 
-// Rate tells when a policy has slowed the node.
-type Rate interface {
+// Policy tells when the node is slowed, and why it may start no transfer.
+type Policy interface {
 	Throttled(since time.Time) bool
+	Hold() error
 }
 
 // Config is what a Runner needs.
@@ -70,7 +71,7 @@ type Config struct {
 	Disk    Disk
 	Load    Load
 	Hub     Hub
-	Rate    Rate
+	Policy  Policy
 	// Changed is notified when a report has changed.
 	Changed wake.Signal
 	Log     *slog.Logger

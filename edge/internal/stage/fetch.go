@@ -99,10 +99,12 @@ func (f *fetcher) ensure(ctx context.Context, d *download) error {
 			return f.store.blame(ctx, err)
 		}
 		b.have.Store(0)
-		if quest.Blame() {
+		again := f.ledger.spoil(d.Digest, true)
+		if quest.Blame(again) {
+			f.ledger.spoil(d.Digest, false)
 			continue
 		}
-		if f.ledger.spoil(d.Digest, true) {
+		if again {
 			return fault.Pull(reason.CorruptContent, fmt.Sprintf("%s arrived twice with bytes that do not match its digest", d.Digest))
 		}
 		f.log.Warn("a blob does not match its digest, and is fetched again", "digest", d.Digest)

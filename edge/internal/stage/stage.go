@@ -35,8 +35,8 @@ const (
 	// CRI learns of a new tag from an event.
 	tagPoll    = time.Millisecond
 	tagTimeout = 10 * time.Second
-	// peerPoll is how often a node that is held back looks whether its peers have more.
-	peerPoll    = 10 * time.Second
+	// peerPoll is how often a node that is held back looks whether its peers have more. One that claims a blob tells it at once.
+	peerPoll    = 15 * time.Minute
 	shrinkDelay = 2 * time.Second
 )
 
@@ -85,21 +85,15 @@ func (s *Stager) Pull(ctx context.Context, pull runner.Pull) error {
 
 	repository := registry.New(name, setup.hostsDirs, pull.Login, s.budget)
 	defer repository.Close()
-	// A node that is held back may still take layers from its peers, and asks the registry once which.
 	if hold := s.budget.Hold(); hold != nil {
-		if !s.site.Shares(pull.Reference) {
-			return hold
-		}
-		if root, known := s.ledger.rootOf(pull.Reference); known && root.Digest.String() == pull.Digest {
-			return s.pullStaged(ctx, repository, pull, root, setup)
-		}
+		return s.pullHeld(ctx, repository, pull, setup, fault.Of(hold))
 	}
 	root, err := s.resolve(ctx, repository, pull)
 	if err != nil && s.onlyTheRuntimeReaches(ctx, repository, pull, err) {
 		why := "pulled by the runtime alone, which cannot resume, because edgecore cannot reach the registry as it does: " + fault.Of(err).Message
 		// A mirror's "not found" hides from the runtime too that the registry is out of reach.
 		plainErr := s.pullPlain(ctx, pull, setup, why)
-		if !isMissing(plainErr) || !repository.Missed() {
+		if (!isMissing(plainErr) && !fault.Is(plainErr, reason.PolicyUnenforceable)) || !repository.Missed() {
 			return plainErr
 		}
 	}
@@ -109,6 +103,28 @@ func (s *Stager) Pull(ctx context.Context, pull runner.Pull) error {
 	pull.Digest = root.Digest.String()
 	pull.Resolved(pull.Digest)
 	return s.pullStaged(ctx, repository, pull, root, setup)
+}
+
+// pullHeld takes layers from peers, if the node has any, and asks the registry once which.
+func (s *Stager) pullHeld(ctx context.Context, repository *registry.Repository, pull runner.Pull, setup setup, hold *fault.Error) (err error) {
+	if !s.site.Shares(pull.Reference) {
+		return hold
+	}
+	root, known := s.ledger.rootOf(pull.Reference)
+	if !known || root.Digest.String() != pull.Digest {
+		root, err = s.resolve(ctx, repository, pull)
+	}
+	if err == nil {
+		pull.Digest = root.Digest.String()
+		pull.Resolved(pull.Digest)
+		err = s.pullStaged(ctx, repository, pull, root, setup)
+	}
+	// A node with no peers would be waiting now, so this one fails no sooner.
+	if err != nil && ctx.Err() == nil && !reason.IsHold(fault.Of(err).Reason) && !fault.Is(err, reason.RuntimeUnavailable) {
+		hold.RetryAfter = peerPoll
+		return hold
+	}
+	return err
 }
 
 func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository, pull runner.Pull, root ocispec.Descriptor, setup setup) error {
@@ -139,7 +155,7 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 			group.Go(func() error {
 				err := f.fetchLayer(groupCtx, layer, setup.snapshotter)
 				if err != nil && reason.IsHold(fault.Of(err).Reason) {
-					held.Store(fault.Of(err))
+					held.CompareAndSwap(nil, fault.Of(err))
 					return nil // Other layers may be coming from peers.
 				}
 				return err
