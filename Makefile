@@ -1,13 +1,14 @@
 # Tools are kept outside the checkout, so that every clone shares them.
 TOOLS   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drayage/tools
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+PREFIX  ?= /usr/local
 
 LDFLAGS   := -s -w -X drayage.dev/drayage/internal/version.Version=$(VERSION)
 COMMANDS  := ./cloud/cmd/cloudcore ./edge/cmd/edgecore ./cli/cmd/dray
 GENERATED := build/crds pkg/apis pkg/messages
 TOOLS_ENV := PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: help build demo test test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools e2e-tools
+.PHONY: help build install uninstall dist dist-native demo test test-release test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools e2e-tools
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -15,17 +16,36 @@ help: ## List these targets
 build: ## Build bin/cloudcore, bin/edgecore and bin/dray
 	go build -ldflags '$(LDFLAGS)' -o bin/ $(COMMANDS)
 
+install: build ## Install them under PREFIX (/usr/local), below DESTDIR if it is set
+	@build/install.sh install "$(DESTDIR)$(PREFIX)"
+
+uninstall: ## Remove what make install has put there
+	@build/install.sh uninstall "$(DESTDIR)$(PREFIX)"
+
+# With netgo and osusergo, a static edgecore loads none of the device's C libraries.
+dist: ## Write the archives, packages, images, chart and checksums to dist/
+	@build/tools.sh "$(TOOLS)" goreleaser helm x86_64-linux-gnu-gcc aarch64-linux-gnu-gcc arm-linux-gnueabihf-gcc
+	$(TOOLS_ENV) DIST_GOFLAGS='-trimpath -tags=netgo,osusergo,sqlite_omit_load_extension' build/dist.sh "$(VERSION)"
+
+# For the tests: this machine's architecture only, from the packages that make build has compiled.
+dist-native:
+	@build/tools.sh "$(TOOLS)" goreleaser helm
+	$(TOOLS_ENV) build/dist.sh "$(VERSION)" native
+
 demo: root build cluster-tools ## Run a cluster and three nodes here (IMAGE=ref pulls yours, KEEP=1 leaves it running)
 	@go build -o bin/demo ./test/demo
 	@$(TOOLS_ENV) bin/demo
 
-test: root test-unit test-e2e ## Run the unit and end-to-end tests
+test: root test-unit test-e2e test-release ## Run the unit, end-to-end and release tests
 
 test-unit: ## Run the unit tests, which need no root
 	go test -race $$(go list ./... | grep -v /test/e2e)
 
 test-e2e: root build e2e-tools ## Run the end-to-end tests (RUN=regexp picks some)
 	$(TOOLS_ENV) go test -race -count=1 -parallel=6 -timeout=15m -run='$(value RUN)' ./test/e2e
+
+test-release: root dist-native cluster-tools ## Install from the archive, package, images, chart and a clone, and run a job on each
+	$(TOOLS_ENV) go test -race -count=1 -timeout=15m -run='$(value RUN)' ./test/e2e/release
 
 test-e2e-race: root e2e-tools ## The same, on daemons built with the race detector
 	go build -race -o bin/race/ $(COMMANDS)
@@ -63,8 +83,8 @@ check-generated: ## Fail if make generate changes anything
 	before=$$(sums) && $(MAKE) --no-print-directory generate && \
 	{ [ "$$before" = "$$(sums)" ] || { echo "Generated files were stale. They are current now: commit them." >&2; exit 1; }; }
 
-clean: ## Remove the binaries
-	rm -rf bin
+clean: ## Remove the binaries and the release
+	rm -rf bin dist
 
 root:
 	@[ "$$(id -u)" = 0 ] || { echo 'containerd needs root: run sudo env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 1; }

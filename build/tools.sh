@@ -11,6 +11,8 @@ controller_gen=v0.23.0
 protoc_gen_go=v1.36.12
 setup_envtest=v0.25.3
 prometheus=2.34.0
+helm=4.2.0
+goreleaser=2.11.2
 
 mkdir -p "$1/bin"
 dir=$(cd "$1" && pwd)
@@ -43,10 +45,10 @@ from_conda() {
 	link "$tool" "$home/bin/$tool"
 }
 
-# from_debian TOOL PACKAGE VERSION_PREFIX unpacks a package without installing it.
+# from_debian TOOL PACKAGE VERSION_PREFIX [PROGRAM] unpacks a package without installing it.
 from_debian() {
-	local home="$dir/debian-$2" version
-	if [ ! -x "$home/usr/bin/$2" ]; then
+	local home="$dir/debian-$2" program=${4:-$2} version
+	if [ ! -x "$home/usr/bin/$program" ]; then
 		have apt-get && apt-get update -qq >&2 || true
 		version=$(apt-cache madison "$2" 2>/dev/null | awk -v want="$3" 'index($3, want) == 1 && !found++ {print $3}') || true
 		if [ -z "$version" ]; then
@@ -57,7 +59,7 @@ from_debian() {
 		mkdir "$home"
 		(cd "$home" && apt-get download -qq -o APT::Sandbox::User=root "$2=$version" >&2 && dpkg-deb --extract ./*.deb . && rm ./*.deb)
 	fi
-	link "$1" "$home/usr/bin/$2"
+	link "$1" "$home/usr/bin/$program"
 }
 
 control_plane() {
@@ -76,10 +78,10 @@ control_plane() {
 	fi
 }
 
-# prebuilt TOOL VERSION PACKAGE: conda-forge's build saves minutes of compiling.
+# prebuilt TOOL VERSION PACKAGE [CONDA_NAME]: conda-forge's build saves minutes of compiling.
 prebuilt() {
 	if have micromamba; then
-		from_conda "$1" "$1-$2" "$1=$2"
+		from_conda "$1" "${4:-$1}-$2" "${4:-$1}=$2"
 	else
 		from_go "$1" "v$2" "$3"
 	fi
@@ -89,7 +91,7 @@ promtool() {
 	if have micromamba; then
 		from_conda promtool "prometheus-$prometheus" "prometheus=$prometheus"
 	else
-		from_debian promtool promtool 2.
+		from_debian promtool prometheus 2. promtool
 	fi
 }
 
@@ -102,6 +104,18 @@ chromium() {
 	type -P chromium >/dev/null || { echo "Put chromium on PATH." >&2 && exit 1; }
 }
 
+# cross_gcc TOOL ARCHITECTURE: SQLite is C, so edgecore needs a compiler for each target.
+cross_gcc() {
+	local triplet=${1%-gcc}
+	local packages="gcc-${triplet//_/-} libc6-dev-$2-cross"
+	if ! have "$1" && have apt-get && [ "$(id -u)" = 0 ]; then
+		apt-get update -qq >&2
+		# shellcheck disable=SC2086
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >&2
+	fi
+	have "$1" || { echo "Put $1 on PATH. On Debian: apt-get install $packages" >&2 && exit 1; }
+}
+
 for tool; do
 	case $tool in
 	kube-apiserver | etcd | kubectl) control_plane "$tool" ;;
@@ -111,6 +125,11 @@ for tool; do
 	controller-gen) from_go controller-gen $controller_gen sigs.k8s.io/controller-tools/cmd/controller-gen ;;
 	protoc-gen-go) from_go protoc-gen-go $protoc_gen_go google.golang.org/protobuf/cmd/protoc-gen-go ;;
 	buf) prebuilt buf $buf github.com/bufbuild/buf/cmd/buf ;;
+	helm) prebuilt helm $helm helm.sh/helm/v4/cmd/helm kubernetes-helm ;;
+	goreleaser) prebuilt goreleaser $goreleaser github.com/goreleaser/goreleaser/v2 ;;
+	x86_64-linux-gnu-gcc) cross_gcc "$tool" amd64 ;;
+	aarch64-linux-gnu-gcc) cross_gcc "$tool" arm64 ;;
+	arm-linux-gnueabihf-gcc) cross_gcc "$tool" armhf ;;
 	promtool) promtool ;;
 	chromium) chromium ;;
 	golangci-lint) prebuilt golangci-lint $golangci_lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;

@@ -29,6 +29,8 @@ import (
 // firstStartWait lets a script ask for a token right after starting cloudcore.
 const firstStartWait = 10 * time.Second
 
+const defaultTokenTTL = 24 * time.Hour
+
 type gettokenOptions struct {
 	ttl          time.Duration
 	printCommand bool
@@ -47,7 +49,7 @@ func gettokenCommand(f *clusterFlags) *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return gettoken(cmd, f, o) },
 	}
-	cmd.Flags().DurationVar(&o.ttl, "ttl", 24*time.Hour, "how long the token lets devices join")
+	cmd.Flags().DurationVar(&o.ttl, "ttl", defaultTokenTTL, "how long the token lets devices join")
 	cmd.Flags().BoolVar(&o.printCommand, "print-join-command", false, "print the whole command to run on a device")
 	cmd.Flags().StringVarP(&o.hubs, "cloudcore-ipport", "e", "", "the hub's address in that command (default: what cloudcore advertises)")
 	cmd.Flags().StringVarP(&o.name, "edgenode-name", "i", "", "the only name that may join with the token")
@@ -144,7 +146,7 @@ func (s *session) hubInfo(ctx context.Context) (map[string]string, error) {
 			return info.Data, err
 		}
 		if time.Now().After(deadline) || !wake.Sleep(ctx, 200*time.Millisecond) {
-			return nil, fmt.Errorf("no cloudcore has started in the namespace %s; start one, or pass --cloudcore-namespace", s.cloudNamespace)
+			return nil, fmt.Errorf("no cloudcore has started in the namespace %s; run dray init, or pass --cloudcore-namespace", s.cloudNamespace)
 		}
 	}
 }

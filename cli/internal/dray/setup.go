@@ -7,5 +7,5 @@ import (
 )
 
 func setupCommands(f *clusterFlags) []*cobra.Command {
-	return []*cobra.Command{gettokenCommand(f), tokenCommand(f), caCommand(f), join.Command(findEdgecore), join.ResetCommand()}
+	return []*cobra.Command{initCommand(f), gettokenCommand(f), tokenCommand(f), caCommand(f), join.Command(findEdgecore), join.ResetCommand()}
 }

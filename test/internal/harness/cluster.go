@@ -43,6 +43,16 @@ type Cluster struct {
 // NewCluster starts a cluster.
 func NewCluster(t T) *Cluster {
 	t.Helper()
+	c := NewEmptyCluster(t)
+	c.Kubectl("apply", "--server-side", "-f", Repo("build", "crds"), "-f", Repo("build", "rbac.yaml")).Run(t)
+	c.Kubectl("wait", "--for=condition=Established", "-f", Repo("build", "crds")).Run(t)
+	c.UseServiceAccount(t, cluster.DefaultNamespace, "cloudcore")
+	return c
+}
+
+// NewEmptyCluster starts a cluster that has nothing of Drayage.
+func NewEmptyCluster(t T) *Cluster {
+	t.Helper()
 	if os.Geteuid() != 0 {
 		t.Fatalf("containerd needs root: run this with sudo")
 	}
@@ -69,12 +79,13 @@ func NewCluster(t T) *Cluster {
 	config := c.StartAPIServer(t)
 	c.Client, err = client.NewWithWatch(config, client.Options{Scheme: cluster.Scheme()})
 	Must(t, err)
-
-	c.Kubectl("apply", "--server-side", "-f", Repo("build", "crds"), "-f", Repo("build", "rbac.yaml")).Run(t)
-	c.Kubectl("wait", "--for=condition=Established", "-f", Repo("build", "crds")).Run(t)
-	token := c.Kubectl("create", "token", "-n", cluster.DefaultNamespace, "cloudcore", "--duration=720h").Run(t)
-	c.serviceKubeconfig = c.writeKubeconfig(t, "cloudcore.kubeconfig", strings.TrimSpace(token))
 	return c
+}
+
+// UseServiceAccount says whose rights NewCloudcore gives to a replica.
+func (c *Cluster) UseServiceAccount(t T, namespace, name string) {
+	token := c.Kubectl("create", "token", "-n", namespace, name, "--duration=720h").Run(t)
+	c.serviceKubeconfig = c.writeKubeconfig(t, "cloudcore.kubeconfig", strings.TrimSpace(token))
 }
 
 // StartAPIServer starts the API server and waits until it is ready.

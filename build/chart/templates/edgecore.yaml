@@ -1,0 +1,104 @@
+{{- if .Values.edgecore.enabled }}
+{{- $v := .Values.edgecore }}
+{{- $labels := "{app.kubernetes.io/name: drayage, app.kubernetes.io/component: edgecore}" }}
+{{- $repository := required "set edgecore.image.repository to where you have pushed edgecore's image" $v.image.repository }}
+{{- $tag := required "set edgecore.image.tag to the tag of edgecore's image" (or $v.image.tag .Chart.AppVersion) }}
+{{- $hub := or $v.hub .Values.cloudcore.advertiseAddress (print "cloudcore." .Release.Namespace ".svc:" .Values.cloudcore.service.port) }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: edgecore
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {{ $labels }}
+spec:
+  selector:
+    matchLabels: {{ $labels }}
+  updateStrategy:
+    # Offline nodes count as unavailable, and with the default of 1 would stall an upgrade.
+    rollingUpdate: {maxUnavailable: 25%}
+  template:
+    metadata:
+      labels: {{ $labels }}
+    spec:
+      automountServiceAccountToken: false
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ toJson . }}
+        {{- end }}
+      {{- end }}
+      nodeSelector: {{ toJson $v.nodeSelector }}
+      tolerations: {{ toJson $v.tolerations }}
+      {{- if $v.peerListen }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      securityContext:
+        # containerd's socket is root's.
+        runAsUser: 0
+        seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: join
+          image: {{ print $repository ":" $tag | toJson }}
+          command: [join-once]
+          args:
+            - {{ print "--root=" $v.stateDir | toJson }}
+            - {{ print "--cloudcore-ipport=" $hub | toJson }}
+            - --
+            - --edgenode-name=$(NODE_NAME)
+            - {{ print "--remote-runtime-endpoint=unix://" $v.containerd.socket | toJson }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: DRAYAGE_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ toJson $v.tokenSecret }}, key: token, optional: true}}
+            {{- range $v.env }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- template "edgecore.container" $v }}
+      containers:
+        - name: edgecore
+          image: {{ print $repository ":" $tag | toJson }}
+          args:
+            - {{ print "--root=" $v.stateDir | toJson }}
+            {{- with $v.peerListen }}
+            - {{ print "--peer-listen=" . | toJson }}
+            {{- end }}
+            {{- range $v.flags }}
+            - {{ toJson . }}
+            {{- end }}
+          env:
+            - {name: SQLITE_TMPDIR, value: {{ toJson $v.stateDir }}}
+            {{- range $v.env }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- template "edgecore.container" $v }}
+      volumes:
+        - name: state
+          hostPath: {path: {{ toJson $v.stateDir }}, type: DirectoryOrCreate}
+        # The directory, since containerd makes a new socket at each start.
+        - name: socket
+          hostPath: {path: {{ dir $v.containerd.socket | toJson }}, type: Directory}
+        - name: containerd
+          hostPath: {path: {{ toJson $v.containerd.root }}, type: Directory}
+        {{- range $i, $dir := $v.containerd.hostsDirs }}
+        - name: hosts-{{ $i }}
+          hostPath: {path: {{ toJson $dir }}, type: DirectoryOrCreate}
+        {{- end }}
+{{- end }}
+
+{{- define "edgecore.container" }}
+          resources: {{ toJson .resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
+          # HostToContainer, so that the Pod holds on to no other container's mounts.
+          volumeMounts:
+            - {name: state, mountPath: {{ toJson .stateDir }}}
+            - {name: socket, mountPath: {{ dir .containerd.socket | toJson }}, readOnly: true, mountPropagation: HostToContainer}
+            - {name: containerd, mountPath: {{ toJson .containerd.root }}, readOnly: true, mountPropagation: HostToContainer}
+            {{- range $i, $dir := .containerd.hostsDirs }}
+            - {name: hosts-{{ $i }}, mountPath: {{ toJson $dir }}, readOnly: true}
+            {{- end }}
+{{- end }}

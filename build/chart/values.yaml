@@ -1,0 +1,61 @@
+# Install KubeEdge's and OpenKruise's CRDs where the cluster lacks them. One that
+# exists is never changed. helm template cannot see the cluster: set false there.
+foreignCRDs: true
+
+# Names of Secrets in this namespace with which to pull the images below.
+imagePullSecrets: []
+
+cloudcore:
+  image:
+    # Required, such as registry.example.com/drayage/cloudcore.
+    repository: ""
+    # Default: the version of the packaged chart, or of dray.
+    tag: ""
+  replicas: 2
+  # HOST[:PORT],... at which devices reach the Service, for join commands.
+  advertiseAddress: ""
+  # Further flags, such as --kruise-adapter=false.
+  flags: []
+  service:
+    type: LoadBalancer
+    port: 10100
+    # For the type NodePort; 0 lets the cluster choose.
+    nodePort: 0
+    annotations: {}
+  # Allow 1 GiB for each 10,000 nodes.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+# edgecore as a DaemonSet, for nodes that have a kubelet.
+edgecore:
+  enabled: false
+  image:
+    # Required, such as registry.example.com/drayage/edgecore.
+    repository: ""
+    tag: ""
+  # The hub's HOST[:PORT],... Default: cloudcore.advertiseAddress, or else the Service.
+  hub: ""
+  # A Secret with the key "token". Only a node's first start needs it.
+  tokenSecret: drayage-join
+  # Further flags, such as --disk-max-used-percent=70.
+  flags: []
+  # Further variables, such as {name: HTTPS_PROXY, value: ...}.
+  env: []
+  # Such as ":10102", to share blobs within a site. It puts the Pod on the host's network.
+  peerListen: ""
+  # Paths on the node. Each is mounted at the same path in the Pod.
+  stateDir: /var/lib/drayage
+  containerd:
+    socket: /run/containerd/containerd.sock
+    root: /var/lib/containerd
+    # These must also hold any certificate that a hosts.toml names.
+    hostsDirs: [/etc/containerd/certs.d, /etc/docker/certs.d]
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []

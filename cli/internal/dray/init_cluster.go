@@ -1,0 +1,105 @@
+package dray
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/cli/internal/chart"
+	"drayage.dev/drayage/internal/wake"
+)
+
+const initFieldOwner = client.FieldOwner("dray-init")
+
+func (s *session) getObject(ctx context.Context, apiVersion, kind string, key client.ObjectKey) (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
+	object.SetAPIVersion(apiVersion)
+	object.SetKind(kind)
+	return object, s.Get(ctx, key, object)
+}
+
+// checkNoOtherInstall keeps init from taking the rights of a cloudcore in
+// another namespace, or the objects of a Helm release.
+func (s *session) checkNoOtherInstall(ctx context.Context, dryRun bool) error {
+	binding, err := s.getObject(ctx, "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", client.ObjectKey{Name: "drayage-cloudcore"})
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("%w; check the context, and that it has a cluster administrator's rights", err)
+	}
+	if dryRun {
+		return nil
+	}
+	if release := binding.GetAnnotations()["meta.helm.sh/release-name"]; release != "" {
+		return fmt.Errorf("the Helm release %s has installed Drayage here; use helm upgrade", release)
+	}
+	var bound struct {
+		Subjects []struct {
+			Namespace string `json:"namespace"`
+		} `json:"subjects"`
+	}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(binding.Object, &bound); err != nil {
+		return err
+	}
+	if len(bound.Subjects) > 0 && bound.Subjects[0].Namespace != s.cloudNamespace {
+		return fmt.Errorf("a cluster takes one Drayage, and this one has it in the namespace %[1]s; pass --cloudcore-namespace %[1]s", bound.Subjects[0].Namespace)
+	}
+	return nil
+}
+
+func (s *session) install(cmd *cobra.Command, objects []*unstructured.Unstructured) error {
+	for _, object := range objects {
+		name, outcome := object.GetKind()+" "+object.GetName(), "applied"
+		var err error
+		if !chart.CreateOnly(object) {
+			err = s.Apply(cmd.Context(), client.ApplyConfigurationFromUnstructured(object), initFieldOwner, client.ForceOwnership)
+		} else if err = s.Create(cmd.Context(), object, initFieldOwner); apierrors.IsAlreadyExists(err) {
+			err, outcome = nil, "left as it is"
+		}
+		if err != nil {
+			return fmt.Errorf("applying the %s: %w; mend that and run init again", name, err)
+		}
+		cmd.PrintErrln(name, outcome)
+	}
+	return nil
+}
+
+func (s *session) awaitCloudcore(cmd *cobra.Command, timeout time.Duration) error {
+	cmd.PrintErrln("Waiting for cloudcore...")
+	for deadline := time.Now().Add(timeout); ; {
+		var deployment appsv1.Deployment
+		object, err := s.getObject(cmd.Context(), "apps/v1", "Deployment", client.ObjectKey{Namespace: s.cloudNamespace, Name: "cloudcore"})
+		if err == nil {
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment)
+		}
+		if err == nil {
+			err = rolledOut(&deployment)
+		}
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) || !wake.Sleep(cmd.Context(), 500*time.Millisecond) {
+			return fmt.Errorf("cloudcore is installed but has not come up: %w; see why with kubectl -n %s describe deployment,pods, then run init again", err, s.cloudNamespace)
+		}
+	}
+}
+
+// rolledOut is kubectl rollout status. An old replica that still serves must
+// not pass for an upgrade that works.
+func rolledOut(d *appsv1.Deployment) error {
+	switch status, want := d.Status, *d.Spec.Replicas; {
+	case status.ObservedGeneration < d.Generation:
+		return errors.New("no controller has acted on its Deployment")
+	case status.UpdatedReplicas < want || status.Replicas > status.UpdatedReplicas:
+		return fmt.Errorf("%d of %d replicas are of this version, and %d old ones remain", status.UpdatedReplicas, want, status.Replicas-status.UpdatedReplicas)
+	case status.AvailableReplicas < want:
+		return fmt.Errorf("%d of %d replicas are ready", status.AvailableReplicas, want)
+	}
+	return nil
+}

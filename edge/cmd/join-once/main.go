@@ -1,0 +1,58 @@
+// Command join-once is the DaemonSet's init container. It runs edgecore join
+// only where that is needed, so that a node which has joined starts with no
+// token and no hub.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/internal/address"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+func main() {
+	root := flag.String("root", string(nodedir.Default), "directory of the node's state")
+	hubs := flag.String("cloudcore-ipport", "", "the hub's HOST:PORT; edgecore join's other flags follow --")
+	flag.Parse()
+	if err := run(nodedir.Dir(*root), *hubs, strings.TrimSpace(os.Getenv("DRAYAGE_TOKEN")), flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "join-once:", err)
+		os.Exit(1)
+	}
+}
+
+func run(dir nodedir.Dir, hubs, token string, flags []string) error {
+	wanted, err := address.List(hubs, messages.DefaultPort)
+	if err != nil {
+		return fmt.Errorf("--cloudcore-ipport: %w", err)
+	}
+	config, err := dir.Config()
+	joined := err == nil
+	if joined && slices.Equal(config.Hubs, wanted) {
+		fmt.Printf("Already joined as %s.\n", config.NodeName)
+		return nil
+	}
+	if err = join(dir, hubs, token, flags); err != nil && joined {
+		fmt.Printf("Staying with the hub at %s: %v\n", strings.Join(config.Hubs, ","), err)
+		return nil
+	}
+	return err
+}
+
+func join(dir nodedir.Dir, hubs, token string, flags []string) error {
+	if token == "" {
+		return errors.New("DRAYAGE_TOKEN is empty; put one from dray gettoken under the key token of the Secret that edgecore.tokenSecret names")
+	}
+	cmd := exec.Command("edgecore", append([]string{"join", "--no-service", "--root", string(dir), "--cloudcore-ipport", hubs, "--token", token}, flags...)...) //nolint:noctx // It ends with the container.
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("edgecore join: %w", err)
+	}
+	return nil
+}
