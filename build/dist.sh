@@ -17,7 +17,9 @@ ln -s dray $work/kubectl-dray
 
 edit=
 if [ "${2:-}" = native ]; then
-	edit="s/&targets .*/\&targets [$(go env GOOS)_$(go env GOARCH)]/; s/CC=.*/CC=$(go env CC)/; s/CGO_ENABLED=0/CGO_ENABLED=1/"
+	edit="s/&targets .*/\&targets [$(go env GOOS)_$(go env GOARCH)]/; s|CC=.*|CC=$(go env CC)|"
+	# make build compiles everything with cgo, and then only the C linker links statically.
+	edit+="; s/CGO_ENABLED=0/CGO_ENABLED=1/; s/-extldflags/-linkmode=external &/"
 fi
 sed "$edit" build/goreleaser.yaml >$work/goreleaser.yaml
 # A snapshot needs no tag, remote or forge, and publishes nothing.

@@ -8,13 +8,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/match"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
-	"github.com/google/go-containerregistry/pkg/v1/validate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drayage.dev/drayage/test/internal/harness"
 )
@@ -23,14 +25,14 @@ import (
 type image struct {
 	root   string
 	config v1.Config
+	index  v1.ImageIndex
 }
 
-func unpack(t *testing.T, name string) image {
+func unpack(t *testing.T, program string) image {
 	dir, root := harness.TempDir(t), harness.TempDir(t)
-	run(t, "tar", "-xf", artifact(t, name+"_*.oci.tar"), "-C", dir)
+	run(t, "tar", "-xf", artifact(t, program+"_*.oci.tar"), "-C", dir)
 	top, err := layout.ImageIndexFromPath(dir)
 	harness.Must(t, err)
-	harness.Must(t, validate.Index(top))
 	tagged, err := partial.FindIndexes(top, func(v1.Descriptor) bool { return true })
 	harness.Must(t, err)
 	images, err := partial.FindImages(tagged[0], match.Platforms(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
@@ -41,7 +43,7 @@ func unpack(t *testing.T, name string) image {
 	harness.Must(t, err)
 	run(t, "tar", "-xzf", filepath.Join(dir, "blobs/sha256", manifest.Layers[0].Digest.Hex), "-C", root)
 	run(t, "chmod", "755", root)
-	return image{root, config.Config}
+	return image{root, config.Config, tagged[0]}
 }
 
 // container does the kubelet's part. The program sees the image, read-only, and
@@ -77,10 +79,18 @@ func (i image) container(t *testing.T, pod corev1.PodSpec, c corev1.Container, t
 	return command
 }
 
-func TestCloudcoreImageRunsAsNobody(t *testing.T) {
-	i := unpack(t, "cloudcore")
-	if strings.HasPrefix(i.config.User, "0") || i.config.User == "" {
-		t.Errorf("the user is %q", i.config.User)
+func TestCloudcoreImagePullsAndRunsWithoutRoot(t *testing.T) {
+	i, registry, containerd := unpack(t, "cloudcore"), harness.NewRegistry(t), harness.NewRuntime(t, harness.RuntimeOptions{})
+	ref, err := name.ParseReference(registry.Address+"/cloudcore:1", name.Insecure)
+	harness.Must(t, err)
+	harness.Must(t, remote.WriteIndex(ref, i.index))
+	containerd.SetHosts(harness.RegistryName, "server = %q", "http://"+registry.Address)
+	harness.Must(t, containerd.CRI(func(images runtimeapi.ImageServiceClient) error {
+		_, err := images.PullImage(t.Context(), &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: harness.RegistryName + "/cloudcore:1"}})
+		return err
+	}))
+	if held := containerd.Images(); len(held) != 1 || held[0].GetUid().GetValue() == 0 {
+		t.Errorf("containerd holds %v", held)
 	}
 	contains(t, run(t, "chroot", "--userspec", i.config.User, i.root, i.config.Entrypoint[0], "--version"), "cloudcore version "+i.config.Labels["org.opencontainers.image.version"])
 }
@@ -101,7 +111,7 @@ func TestDaemonSetJoinsOnceAndRunsTheMainJob(t *testing.T) {
 	}
 	install("")
 	cloud := startDeployment(t, c)
-	pod, token := install(cloud.Address), c.Token(t, "--cloudcore-namespace", namespace)
+	pod, token := install(cloud.Address), c.Token(t)
 	join := func(token string) harness.Command { return i.container(t, pod, pod.InitContainers[0], token) }
 
 	refused(t, join(""), "edgecore.tokenSecret")
@@ -114,7 +124,7 @@ func TestDaemonSetJoinsOnceAndRunsTheMainJob(t *testing.T) {
 	link := harness.NewLink(t, cloud.Address)
 	pod = install(link.Address)
 	contains(t, join(token).Run(t), "Staying with the hub at "+cloud.Address)
-	contains(t, join(c.Token(t, "--cloudcore-namespace", namespace)).Run(t), "Joined "+link.Address)
+	contains(t, join(c.Token(t)).Run(t), "Joined "+link.Address)
 
 	command := i.container(t, pod, pod.Containers[0], "")
 	edgecore := harness.NewProcess(t, filepath.Join(harness.TempDir(t), "edgecore.log"), command.Path, command.Args...)

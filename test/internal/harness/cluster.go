@@ -38,6 +38,8 @@ type Cluster struct {
 	starts int
 	// serviceKubeconfig has only the rights that build/rbac.yaml gives.
 	serviceKubeconfig string
+	// namespace is cloudcore's.
+	namespace string
 }
 
 // NewCluster starts a cluster.
@@ -84,6 +86,7 @@ func NewEmptyCluster(t T) *Cluster {
 
 // UseServiceAccount says whose rights NewCloudcore gives to a replica.
 func (c *Cluster) UseServiceAccount(t T, namespace, name string) {
+	c.namespace = namespace
 	token := c.Kubectl("create", "token", "-n", namespace, name, "--duration=720h").Run(t)
 	c.serviceKubeconfig = c.writeKubeconfig(t, "cloudcore.kubeconfig", strings.TrimSpace(token))
 }
@@ -160,7 +163,7 @@ func (c *Cluster) Dray(args ...string) Command {
 // Token makes a join token.
 func (c *Cluster) Token(t T, flags ...string) string {
 	t.Helper()
-	return strings.TrimSpace(c.Dray(append([]string{"gettoken"}, flags...)...).Run(t))
+	return strings.TrimSpace(c.Dray(append([]string{"gettoken", "--cloudcore-namespace", c.namespace}, flags...)...).Run(t))
 }
 
 // Cloudcore is one replica.
