@@ -47,10 +47,10 @@ func unpack(t *testing.T, program string) image {
 }
 
 // container does the kubelet's part. The program sees the image, read-only, and
-// the container's mounts, and nothing else of this machine but its network.
-func (i image) container(t *testing.T, pod corev1.PodSpec, c corev1.Container, token string) harness.Command {
-	script := fmt.Sprintf("set -e; mkdir -p %[1]s/proc", i.root)
-	mounts := fmt.Sprintf("; mount --bind -o ro %[1]s %[1]s; mount --rbind /proc %[1]s/proc", i.root)
+// the container's mounts, and of this machine only /proc and the network.
+func (i image) container(pod corev1.PodSpec, c corev1.Container, token string) harness.Command {
+	script := fmt.Sprintf("set -e; mkdir -p %[1]s/proc %[1]s/dev; touch %[1]s/dev/null", i.root)
+	mounts := fmt.Sprintf("; mount --bind -o ro %[1]s %[1]s; mount --rbind /proc %[1]s/proc; mount --bind /dev/null %[1]s/dev/null", i.root)
 	for _, mount := range c.VolumeMounts {
 		for _, volume := range pod.Volumes {
 			if volume.Name == mount.Name {
@@ -112,7 +112,7 @@ func TestDaemonSetJoinsOnceAndRunsTheMainJob(t *testing.T) {
 	install("")
 	cloud := startDeployment(t, c)
 	pod, token := install(cloud.Address), c.Token(t)
-	join := func(token string) harness.Command { return i.container(t, pod, pod.InitContainers[0], token) }
+	join := func(token string) harness.Command { return i.container(pod, pod.InitContainers[0], token) }
 
 	refused(t, join(""), "edgecore.tokenSecret")
 	contains(t, join(token+"\n").Run(t), "as shop-1")
@@ -126,7 +126,7 @@ func TestDaemonSetJoinsOnceAndRunsTheMainJob(t *testing.T) {
 	contains(t, join(token).Run(t), "Staying with the hub at "+cloud.Address)
 	contains(t, join(c.Token(t)).Run(t), "Joined "+link.Address)
 
-	command := i.container(t, pod, pod.Containers[0], "")
+	command := i.container(pod, pod.Containers[0], "")
 	edgecore := harness.NewProcess(t, filepath.Join(harness.TempDir(t), "edgecore.log"), command.Path, command.Args...)
 	edgecore.Env = command.Env
 	edgecore.Start()
