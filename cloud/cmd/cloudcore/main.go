@@ -24,6 +24,7 @@ import (
 	"drayage.dev/drayage/cloud/internal/hub"
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/cloud/internal/leader"
+	"drayage.dev/drayage/cloud/internal/metrics"
 	"drayage.dev/drayage/cloud/internal/planner"
 	"drayage.dev/drayage/cloud/internal/presence"
 	"drayage.dev/drayage/internal/address"
@@ -113,10 +114,13 @@ func run(ctx context.Context, o options) error {
 		return err
 	}
 	logOf := func(name string) *slog.Logger { return log.With("module", name) }
-	h := hub.New(hub.Config{Cluster: k, Listener: hubListener, Addresses: addresses, Replica: replica, Limits: o.limits, Log: logOf("hub")})
-	plans := planner.Planner{Cluster: k, OfflineTimeout: o.offlineTimeout, SlotGrace: o.slotGrace, Log: logOf("planner")}
+	m := metrics.New()
+	h := hub.New(hub.Config{Cluster: k, Listener: hubListener, Addresses: addresses, Replica: replica, Limits: o.limits, Metrics: m, Log: logOf("hub")})
+	m.WatchHub(h.Ready, h.Links)
+	census := metrics.NewCensus(m, k)
+	plans := planner.Planner{Cluster: k, OfflineTimeout: o.offlineTimeout, SlotGrace: o.slotGrace, Metrics: m, Log: logOf("planner")}
 	sweeper := presence.Sweeper{Cluster: k, Log: logOf("presence")}
-	probes := health.Server{Listener: healthListener, Ready: h.Ready, Profiling: o.profiling}
+	probes := health.Server{Listener: healthListener, Ready: h.Ready, Metrics: m, Profiling: o.profiling}
 
 	modules := []module.Module{
 		{Name: "cluster", Run: k.Run},
@@ -125,6 +129,7 @@ func run(ctx context.Context, o options) error {
 		{Name: "election", Run: election.Run},
 		{Name: "planner", Run: election.While(plans.Run)},
 		{Name: "presence", Run: election.While(sweeper.Run)},
+		{Name: "census", Run: election.While(census.Run)},
 	}
 	if o.kubeedge {
 		modules = append(modules, module.Module{Name: "kubeedge", Run: election.While(adapter.Module(kubeedge.Source(), k, logOf("kubeedge")))})

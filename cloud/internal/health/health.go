@@ -1,4 +1,4 @@
-// Package health serves cloudcore's probes and process metrics.
+// Package health serves cloudcore's probes and metrics.
 package health
 
 import (
@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
@@ -18,17 +17,15 @@ import (
 type Server struct {
 	Listener net.Listener
 	Ready    func() bool
+	Metrics  prometheus.Gatherer
 	// Profiling serves /debug/pprof/ too.
 	Profiling bool
 }
 
 // Run serves until ctx is done.
 func (s *Server) Run(ctx context.Context) error {
-	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", ok)
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		if !s.Ready() {

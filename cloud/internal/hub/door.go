@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"drayage.dev/drayage/cloud/internal/metrics"
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -187,7 +188,8 @@ func sourceOf(conn net.Conn) netip.Prefix {
 // guardedListener turns connections away before they cost a handshake.
 type guardedListener struct {
 	net.Listener
-	door *door
+	door    *door
+	metrics *metrics.Metrics
 }
 
 func (l guardedListener) Accept() (net.Conn, error) {
@@ -202,6 +204,7 @@ func (l guardedListener) Accept() (net.Conn, error) {
 			_, _ = conn.Write(append([]byte(messages.Busy), byte(wholeSeconds(wait))))
 		}
 		if surplus != nil {
+			l.metrics.Refused(metrics.Crowded)
 			_ = surplus.Close()
 		}
 		if surplus != conn {

@@ -18,6 +18,7 @@ import (
 
 	"drayage.dev/drayage/cloud/internal/fleet"
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/cloud/internal/metrics"
 	"drayage.dev/drayage/cloud/internal/presence"
 	"drayage.dev/drayage/internal/pki"
 	"drayage.dev/drayage/internal/wake"
@@ -43,6 +44,7 @@ type Config struct {
 	// Replica names this cloudcore among its peers.
 	Replica string
 	Limits  Limits
+	Metrics *metrics.Metrics
 	Log     *slog.Logger
 }
 
@@ -90,7 +92,7 @@ func (h *Hub) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	h.presenceLoop, h.siteLoop = kube.NewLoop(ctx), kube.NewLoop(ctx)
-	h.reports = newReportWriter(ctx, h.Cluster, h.Log)
+	h.reports = newReportWriter(ctx, h.Cluster, h.Metrics, h.Log)
 	if err := h.prepare(ctx); err != nil {
 		return err
 	}
@@ -161,7 +163,7 @@ func (h *Hub) serve(ctx context.Context) error {
 	h.ready.Store(true)
 	defer h.ready.Store(false)
 	h.Log.Info("hub is serving", "address", h.Listener.Addr().String())
-	return server.Serve(tls.NewListener(guardedListener{h.Listener, h.door}, pki.ServerConfig(h.authority.certificate)))
+	return server.Serve(tls.NewListener(guardedListener{h.Listener, h.door, h.Metrics}, pki.ServerConfig(h.authority.certificate)))
 }
 
 // shedWhileCutOff hangs up once the Lease has lapsed. The nodes count as offline

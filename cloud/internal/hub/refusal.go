@@ -32,6 +32,7 @@ func wholeSeconds(d time.Duration) int { return int((d + time.Second - 1) / time
 // deny answers a request that failed. What went wrong inside the cluster is
 // for the log, not for a caller who may be a stranger.
 func (h *Hub) deny(w http.ResponseWriter, r *http.Request, err error) {
+	h.Metrics.Refused(refusalKind(err))
 	if h.door.refusalLog.Allow() {
 		h.Log.Warn("refused a request", "path", r.URL.Path, "from", r.RemoteAddr, "error", err)
 	}

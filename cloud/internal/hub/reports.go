@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/cloud/internal/metrics"
 	"drayage.dev/drayage/internal/reason"
 	"drayage.dev/drayage/internal/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -35,6 +36,7 @@ const (
 // at once when no write is in flight for that slice, and otherwise shares the next.
 type reportWriter struct {
 	cluster *kube.Cluster
+	metrics *metrics.Metrics
 	log     *slog.Logger
 	loop    kube.Loop
 
@@ -50,8 +52,8 @@ type submission struct {
 	acknowledge func(task string, revision int64)
 }
 
-func newReportWriter(ctx context.Context, c *kube.Cluster, log *slog.Logger) *reportWriter {
-	return &reportWriter{cluster: c, log: log, loop: kube.NewLoop(ctx), pending: map[client.ObjectKey]batch{}}
+func newReportWriter(ctx context.Context, c *kube.Cluster, m *metrics.Metrics, log *slog.Logger) *reportWriter {
+	return &reportWriter{cluster: c, metrics: m, log: log, loop: kube.NewLoop(ctx), pending: map[client.ObjectKey]batch{}}
 }
 
 func (w *reportWriter) run(ctx context.Context) { w.loop.Run(ctx, w.log, reportWriters, w.flush) }
@@ -115,7 +117,7 @@ func (w *reportWriter) store(ctx context.Context, from client.Reader, key client
 		return false, nil
 	}
 	slice.Status = merged
-	err := w.cluster.Live.Status().Update(ctx, &slice)
+	err := w.metrics.Time(metrics.Report, func() error { return w.cluster.Live.Status().Update(ctx, &slice) })
 	if err == nil && kube.Large(len(slice.Spec.Nodes)*len(slice.Spec.Work.Images)) {
 		w.cluster.AwaitCached(ctx, &slice)
 	}

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/cloud/internal/metrics"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 )
@@ -31,6 +32,7 @@ const (
 // a second time.
 type ledger struct {
 	cluster *kube.Cluster
+	metrics *metrics.Metrics
 
 	mu    sync.Mutex
 	pages map[client.ObjectKey]*page
@@ -59,8 +61,8 @@ type page struct {
 	pods         podSighting
 }
 
-func newLedger(c *kube.Cluster) *ledger {
-	return &ledger{cluster: c, pages: map[client.ObjectKey]*page{}}
+func newLedger(c *kube.Cluster, m *metrics.Metrics) *ledger {
+	return &ledger{cluster: c, metrics: m, pages: map[client.ObjectKey]*page{}}
 }
 
 func ownerOf(slice client.Object) types.UID {
@@ -157,12 +159,12 @@ func (l *ledger) write(ctx context.Context, d *api.ImageDelivery, out jobs.Outco
 	for _, slice := range out.Create {
 		slice := slice.DeepCopy()
 		written = append(written, slice)
-		writes.Go(func() error { return l.paced(ctx, slice, l.cluster.Live.Create(ctx, slice)) })
+		writes.Go(func() error { return l.paced(ctx, slice, func() error { return l.cluster.Live.Create(ctx, slice) }) })
 	}
 	for _, slice := range out.Update {
 		slice := slice.DeepCopy()
 		written = append(written, slice)
-		writes.Go(func() error { return l.paced(ctx, slice, l.replaceSpec(ctx, slice)) })
+		writes.Go(func() error { return l.paced(ctx, slice, func() error { return l.replaceSpec(ctx, slice) }) })
 	}
 	p := l.page(d)
 	if err := writes.Wait(); err != nil {
@@ -182,8 +184,9 @@ func (l *ledger) write(ctx context.Context, d *api.ImageDelivery, out jobs.Outco
 	return nil
 }
 
-// paced passes on the result of a write, once the watch has caught up with a large one.
-func (l *ledger) paced(ctx context.Context, slice *api.ImageDeliverySlice, err error) error {
+// paced makes a write, and returns once the watch has caught up with a large one.
+func (l *ledger) paced(ctx context.Context, slice *api.ImageDeliverySlice, write func() error) error {
+	err := l.metrics.Time(metrics.Plan, write)
 	if err == nil && kube.Large(len(slice.Spec.Nodes)*len(slice.Spec.Work.Images)) {
 		l.cluster.AwaitCached(ctx, slice)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"drayage.dev/drayage/cloud/internal/fleet"
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/cloud/internal/metrics"
 	"drayage.dev/drayage/cloud/internal/pullsecret"
 	"drayage.dev/drayage/internal/reason"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -32,6 +33,7 @@ type Planner struct {
 	Cluster *kube.Cluster
 	// OfflineTimeout and SlotGrace are as in jobs.Input.
 	OfflineTimeout, SlotGrace time.Duration
+	Metrics                   *metrics.Metrics
 	Log                       *slog.Logger
 }
 
@@ -47,7 +49,7 @@ type term struct {
 // Run plans until ctx is done.
 func (p *Planner) Run(ctx context.Context) error {
 	t := &term{
-		Planner: p, since: time.Now(), fleet: fleet.New(p.Cluster), ledger: newLedger(p.Cluster),
+		Planner: p, since: time.Now(), fleet: fleet.New(p.Cluster), ledger: newLedger(p.Cluster, p.Metrics),
 		agenda: &agenda{loop: kube.NewLoop(ctx), pulls: map[client.ObjectKey]int{}},
 	}
 	policies := kube.NewLoop(ctx)
@@ -186,9 +188,10 @@ func (t *term) writeStatus(ctx context.Context, d *api.ImageDelivery, status api
 		return nil
 	}
 	d.Status = status
-	if err := t.Cluster.Live.Status().Update(ctx, d); err != nil {
+	if err := t.Metrics.Time(metrics.Status, func() error { return t.Cluster.Live.Status().Update(ctx, d) }); err != nil {
 		return client.IgnoreNotFound(err)
 	}
+	t.Metrics.Advanced(before, status)
 	t.announce(d, before)
 	return nil
 }
