@@ -2,4 +2,6 @@ package dray
 
 import "github.com/spf13/cobra"
 
-func fleetCommands(f *clusterFlags) []*cobra.Command { return []*cobra.Command{nodesCommand(f)} }
+func fleetCommands(f *clusterFlags) []*cobra.Command {
+	return []*cobra.Command{nodesCommand(f), uiCommand(f)}
+}

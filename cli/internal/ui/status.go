@@ -1,0 +1,92 @@
+package ui
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// leaseAllowance is a hub Lease's life, and a minute for the user's clock.
+const leaseAllowance = 90 * time.Second
+
+// How far the page can be believed.
+const (
+	loading = "loading"
+	live    = "live"
+	stale   = "stale"
+)
+
+// readings are all that is known of the cluster at one moment.
+type readings struct {
+	deliveries reading[*api.ImageDelivery]
+	slices     reading[*api.ImageDeliverySlice]
+	nodes      reading[*api.EdgeNode]
+	// twins are the Nodes, whose labels count for the EdgeNodes of their names.
+	twins   reading[*metav1.PartialObjectMetadata]
+	leases  reading[*coordinationv1.Lease]
+	pingErr error
+}
+
+type status struct {
+	State     string `json:"state"`
+	Server    string `json:"server"`
+	Namespace string `json:"namespace"`
+	// Problem says why a page is stale, and Since when it was last known to be live.
+	Problem string    `json:"problem,omitempty"`
+	Since   time.Time `json:"since,omitzero"`
+	Notices []string  `json:"notices,omitempty"`
+}
+
+func statusOf(in readings, now time.Time) status {
+	s := status{State: live, Namespace: in.deliveries.scope}
+	if s.Namespace != "" {
+		s.Notices = append(s.Notices, fmt.Sprintf("Only the deliveries in the namespace %s are shown. dray ui -n picks another.", s.Namespace))
+	}
+	if apierrors.IsForbidden(in.nodes.err) {
+		s.Notices = append(s.Notices, "You may not list and watch EdgeNodes, so only the deliveries' nodes are shown, without their sites.")
+		in.nodes.err = nil
+	}
+	if in.leases.err == nil && len(lapsedHubs(in.leases.objects, now)) == len(in.leases.objects) {
+		s.Notices = append(s.Notices, "No cloudcore is running, so nodes cannot report. Start one, or check --cloudcore-namespace and this machine's clock.")
+	}
+
+	switch err := cmp.Or(in.pingErr, in.deliveries.err, in.slices.err, in.nodes.err); {
+	case err == nil:
+		return s
+	case errors.Is(err, errUnread):
+		return status{State: loading}
+	default:
+		return status{State: stale, Namespace: s.Namespace, Problem: explain(err)}
+	}
+}
+
+func explain(err error) string {
+	switch {
+	case apierrors.IsForbidden(err):
+		return fmt.Sprintf("The cluster refuses: %v. Run dray ui -n with a namespace in which you may list and watch ImageDeliveries and their slices.", err)
+	case apierrors.IsUnauthorized(err):
+		return "The cluster does not accept your credentials. Log in again, then restart dray ui."
+	case apierrors.IsNotFound(err):
+		return "Drayage is not installed in this cluster. Check the context, or install it."
+	}
+	return fmt.Sprintf("The cluster is out of reach: %v. dray keeps trying.", err)
+}
+
+// lapsedHubs gives when each dead hub was last alive. With every cloudcore
+// down, nobody is left to mark its nodes offline.
+func lapsedHubs(leases []*coordinationv1.Lease, now time.Time) map[string]time.Time {
+	lapsed := map[string]time.Time{}
+	for _, lease := range leases {
+		if spec := lease.Spec; spec.HolderIdentity != nil && spec.RenewTime != nil && now.Sub(spec.RenewTime.Time) > leaseAllowance {
+			lapsed[*spec.HolderIdentity] = spec.RenewTime.Time
+		}
+	}
+	return lapsed
+}
