@@ -90,6 +90,18 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              cancelRun:
+                description: |-
+                  CancelRun, when it equals status.run, fails the nodes that have not
+                  finished, and ends a kept delivery too. An edit of the work makes another
+                  run. It may be set on a delivery that a job or a workload owns.
+                maxLength: 64
+                type: string
+              checkOnly:
+                description: |-
+                  CheckOnly asks each node's runtime for the images and pulls nothing. One
+                  that is not there fails with ImageMissing.
+                type: boolean
               checks:
                 description: |-
                   Checks to pass before a pull: cpu and mem must be at most 80% used. The
@@ -230,6 +242,11 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              paused:
+                description: |-
+                  Paused stops every transfer, and keeps its bytes. It may be set on a
+                  delivery that a job or a workload owns.
+                type: boolean
               placement:
                 description: Placement selects the joined nodes on which a Pod could
                   run.
@@ -554,6 +571,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              ttlSecondsAfterFinished:
+                description: TTLSecondsAfterFinished deletes the delivery this long
+                  after its verdict.
+                format: int32
+                minimum: 0
+                type: integer
             required:
             - images
             type: object
@@ -569,6 +592,10 @@ spec:
             - message: 'reclaim needs keep: true, or the node could not tell that
                 the images are still wanted'
               rule: '!has(self.reclaim) || !self.reclaim || (has(self.keep) && self.keep)'
+            - message: checkOnly pulls nothing, so it cannot keep anything; drop one
+                of the two
+              rule: '!(has(self.checkOnly) && self.checkOnly && has(self.keep) &&
+                self.keep)'
           status:
             description: |-
               ImageDeliveryStatus sums up the nodes. Each node's own state is in the

@@ -125,6 +125,11 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
+                  checkOnly:
+                    description: |-
+                      CheckOnly asks each node's runtime for the images and pulls nothing. One
+                      that is not there fails with ImageMissing.
+                    type: boolean
                   checks:
                     description: |-
                       Checks to pass before a pull: cpu and mem must be at most 80% used. The

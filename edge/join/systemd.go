@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"drayage.dev/drayage/edge/internal/nodedir"
@@ -99,11 +98,8 @@ func (s systemd) check(ctx context.Context, edgecore string, dir nodedir.Dir) er
 }
 
 func (s systemd) install(ctx context.Context, edgecore string, dir nodedir.Dir, environ []string) error {
-	// sudo drops the proxy variables, and a second join must not lose them for that.
-	if proxies := proxyEnvironment(environ); proxies != "" {
-		if err := nodedir.WriteFile(dir.Environment(), []byte(proxies), 0o600); err != nil {
-			return err
-		}
+	if err := dir.SaveProxies(environ); err != nil {
+		return err
 	}
 	unit := fmt.Appendf(nil, unitTemplate, literal(dir.Environment()), `"`+literal(edgecore)+`"`, rootArgument(dir), literal(string(dir)))
 	if err := nodedir.WriteFile(s.unitPath(), unit, 0o644); err != nil {
@@ -141,16 +137,3 @@ func rootArgument(dir nodedir.Dir) string { return `--root "` + literal(string(d
 
 // literal keeps systemd from reading a specifier into a path.
 func literal(path string) string { return strings.ReplaceAll(path, "%", "%%") }
-
-// proxyEnvironment gives the service the proxy that the join itself used.
-func proxyEnvironment(environ []string) string {
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`")
-	var file strings.Builder
-	for _, variable := range environ {
-		name, value, _ := strings.Cut(variable, "=")
-		if value != "" && slices.Contains([]string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"}, strings.ToUpper(name)) {
-			fmt.Fprintf(&file, "%s=\"%s\"\n", name, escape.Replace(value))
-		}
-	}
-	return file.String()
-}

@@ -39,6 +39,9 @@ func TestServiceIsInstalledAndRemoved(t *testing.T) {
 	if want := `https_proxy="http://u:p\"\$@proxy:1"` + "\n"; string(environment) != want || strings.Contains(string(unit), "proxy:1") {
 		t.Errorf("the environment file is %s", environment)
 	}
+	if proxies, err := dir.Proxies(); err != nil || len(proxies) != 1 || proxies["https_proxy"] != `http://u:p"$@proxy:1` {
+		t.Errorf("it reads back as %v: %v", proxies, err)
+	}
 	if want := "daemon-reload;enable drayage-edgecore.service;restart drayage-edgecore.service;"; calls.String() != want {
 		t.Errorf("systemctl got %s", calls)
 	}

@@ -12,6 +12,8 @@ func NextStep(reason string) string {
 		DeadlineExceeded:    "raise activeDeadlineSeconds, then run dray retry",
 		NamespaceNotAllowed: "add the namespace to the NodePolicy's allowedNamespaces, or leave the node out",
 		Paused:              "run dray resume, or raise the parallelism above 0",
+		Cancelled:           "run dray retry to go on after all",
+		ImageMissing:        "run dray pull",
 		ImageNotFound:       "check the image's name and tag, and that it has been pushed",
 		Unauthorized:        "check the image's name, and that the job's pull secret has a valid login for its registry",
 		InsufficientDisk:    "free some space on the node or raise its ceiling, then run dray retry",

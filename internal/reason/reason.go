@@ -11,6 +11,7 @@ const (
 	NodeOffline         = "NodeOffline"
 	DeadlineExceeded    = "DeadlineExceeded"
 	NamespaceNotAllowed = "NamespaceNotAllowed"
+	Cancelled           = "Cancelled"
 	Paused              = "Paused"
 	Queued              = "Queued"
 	Starting            = "Starting"
@@ -19,6 +20,7 @@ const (
 // Given by a node.
 const (
 	ImageNotFound       = "ImageNotFound"
+	ImageMissing        = "ImageMissing"
 	Unauthorized        = "Unauthorized"
 	InsufficientDisk    = "InsufficientDisk"
 	NodeBusy            = "NodeBusy"

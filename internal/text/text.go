@@ -57,3 +57,15 @@ func Count(n int, noun string) string {
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
+
+// Some lists the first few items, and counts the rest.
+func Some[T ~string](items []T, few int) string {
+	var shown []string
+	for _, item := range items[:min(len(items), few)] {
+		shown = append(shown, string(item))
+	}
+	if len(items) <= few {
+		return strings.Join(shown, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), len(items)-few)
+}

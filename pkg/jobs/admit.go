@@ -10,14 +10,16 @@ import (
 
 // admission decides, for one delivery at one moment, who may work.
 type admission struct {
-	in    Input
-	start time.Time
-	wake  time.Time
+	in        Input
+	start     time.Time
+	wake      time.Time
+	cancelled bool
 }
 
 func (a *admission) decide(planned []api.ImageDeliverySlice) {
 	var queue, held []*api.Member
 	taken := newSlots(&a.in.Delivery.Spec)
+	a.cancelled = Cancelled(a.in.Delivery)
 	for i := range planned {
 		slice := &planned[i]
 		reports := reportsOf(slice)
@@ -55,10 +57,14 @@ func heldBack(r *api.NodeReport) bool {
 	return r != nil && slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return reason.IsHold(image.Reason) })
 }
 
-// bar fails a member while a policy does not allow the delivery's namespace, unless it has finished.
+// bar fails a member that has not finished when the run is cancelled, and while a policy does not allow the namespace.
 func (a *admission) bar(m *api.Member, report *api.NodeReport, spec *api.ImageDeliverySliceSpec) {
+	open := m.Admission != api.Abandoned && (spec.Work.Keep || !ended(report, spec.Digests))
 	switch allowed := a.in.Nodes[m.Name].Allows(a.in.Delivery.Namespace); {
-	case !allowed && m.Admission != api.Abandoned && (spec.Work.Keep || !ended(report, spec.Digests)):
+	case a.cancelled && open:
+		m.Admission, m.Reason = api.Abandoned, reason.Cancelled
+	case a.cancelled:
+	case !allowed && open:
 		m.Admission, m.Reason = api.Abandoned, reason.NamespaceNotAllowed
 	case allowed && m.Admission == api.Abandoned && m.Reason == reason.NamespaceNotAllowed:
 		m.Admission, m.Round = api.Queued, m.Round+1
@@ -95,6 +101,8 @@ func (a *admission) follow(m *api.Member) {
 		m.Admission, m.Reason = api.Abandoned, reason.DeadlineExceeded
 	case node.Away != "" && !spec.Keep && a.passed(awaySince.Add(offlineTimeout)):
 		m.Admission = api.Abandoned
+	case spec.Paused && m.Admission == api.Admitted:
+		m.Admission = api.Suspended
 	case !limited(spec):
 		m.Admission = api.Admitted
 	case node.Away != "" && m.Admission == api.Admitted && a.passed(awaySince.Add(a.in.SlotGrace)):
@@ -119,7 +127,7 @@ func (a *admission) fill(queue, held []*api.Member, taken *slots) {
 		switch limit := a.in.Delivery.Spec.Parallelism; {
 		case taken.claim(a.siteOf(m)):
 			m.Admission = api.Admitted
-		case limit != nil && *limit == 0:
+		case a.in.Delivery.Spec.Paused || (limit != nil && *limit == 0):
 			m.Reason = reason.Paused
 		default:
 			m.Reason = reason.Queued

@@ -82,7 +82,7 @@ func failuresOf(node NodeState) []api.Failure {
 }
 
 // telling picks the failed node that best explains the verdict: one that the
-// deadline stopped, or else one with the commonest reason.
+// deadline or the user stopped, or else one with the commonest reason.
 func telling(states []NodeState) NodeState {
 	counts := map[string]int{}
 	var best NodeState
@@ -90,7 +90,7 @@ func telling(states []NodeState) NodeState {
 		if node.Phase != api.PhaseFailed {
 			continue
 		}
-		if node.Reason == reason.DeadlineExceeded {
+		if node.Reason == reason.DeadlineExceeded || node.Reason == reason.Cancelled {
 			return node
 		}
 		counts[node.Reason]++
@@ -99,13 +99,6 @@ func telling(states []NodeState) NodeState {
 		}
 	}
 	return best
-}
-
-func someOf(names []string) string {
-	if len(names) <= maxNamesShown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamesShown], ", "), len(names)-maxNamesShown)
 }
 
 // holdups lists who waits for what. It gives a reason only when no node is
@@ -124,7 +117,7 @@ func holdups(states []NodeState) (code, list string) {
 	}
 	var b strings.Builder
 	for _, why := range slices.Sorted(maps.Keys(waiting)) {
-		fmt.Fprintf(&b, "; %s: %s", why, someOf(waiting[why]))
+		fmt.Fprintf(&b, "; %s: %s", why, text.Some(waiting[why], maxNamesShown))
 		if !moving && (code == "" || code == reason.Queued) {
 			code = why
 		}

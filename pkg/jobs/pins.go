@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"drayage.dev/drayage/internal/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
 
@@ -29,7 +30,7 @@ func notePins(s *api.ImageDeliveryStatus, d *api.ImageDelivery, states []NodeSta
 	}
 	if len(exposed) > 0 {
 		pinned.Status, pinned.Reason = metav1.ConditionFalse, "RuntimeCannotPin"
-		pinned.Message = "the runtime cannot pin images on " + someOf(exposed) + ", so the kubelet may collect them and edgecore pulls them again; containerd 2 can pin"
+		pinned.Message = "the runtime cannot pin images on " + text.Some(exposed, maxNamesShown) + ", so the kubelet may collect them and edgecore pulls them again; containerd 2 can pin"
 	}
 	meta.SetStatusCondition(&s.Conditions, pinned)
 }

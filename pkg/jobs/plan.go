@@ -80,7 +80,7 @@ func Plan(in Input) Outcome {
 		status.Message += fmt.Sprintf("; left out, as a NodePolicy does not allow the namespace %s: %s", d.Namespace, text.Count(barred, "node"))
 	}
 	status.Images = resolvedImages(planned)
-	if d.Spec.Keep || len(out.Create)+len(out.Update) > 0 {
+	if (d.Spec.Keep && !Cancelled(d)) || len(out.Create)+len(out.Update) > 0 {
 		// A kept delivery has no verdict, and whoever sees a verdict must find the slices that explain it.
 		status.Phase = api.PhaseRunning
 	}
@@ -95,7 +95,7 @@ func Refuse(in Input, reason, message string) Outcome {
 	return Outcome{Delete: in.Slices, Status: stamp(in.Delivery, status, in.Now)}
 }
 
-// members passes over the nodes that a policy bars, unless they were asked for by name.
+// members passes over the nodes that a policy bars, unless they were asked for by name or are being checked.
 func members(in Input) (names []string, barred int) {
 	d := in.Delivery
 	// A retry is for the nodes that failed, not for those that match by now.
@@ -110,7 +110,7 @@ func members(in Input) (names []string, barred int) {
 	}
 	names = selectNodes(&d.Spec, in.Nodes, in.PodNodes)
 	matched := len(names)
-	if len(d.Spec.NodeNames) == 0 {
+	if len(d.Spec.NodeNames) == 0 && !d.Spec.CheckOnly {
 		names = slices.DeleteFunc(names, func(name string) bool { return !in.Nodes[name].Allows(d.Namespace) })
 	}
 	return names, matched - len(names)
@@ -146,7 +146,7 @@ func startOf(d *api.ImageDelivery, now time.Time) *metav1.Time {
 // stamp adds to a status what ties it to the delivery and to time.
 func stamp(d *api.ImageDelivery, s api.ImageDeliveryStatus, now time.Time) api.ImageDeliveryStatus {
 	at := metav1.NewTime(now).Rfc3339Copy()
-	s.Run, s.ObservedGeneration, s.StartTime = runID(d), d.Generation, startOf(d, now)
+	s.Run, s.ObservedGeneration, s.StartTime = RunID(d), d.Generation, startOf(d, now)
 	s.RetryFailed = d.Spec.RetryFailed
 	s.Message = text.Clean(s.Message, maxStatusMessageBytes)
 	if s.Phase.Ended() {

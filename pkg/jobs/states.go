@@ -137,7 +137,7 @@ func whyWaiting(code string) string {
 	case reason.Queued:
 		return "waiting for other nodes to finish and free a slot"
 	case reason.Paused:
-		return "waiting for parallelism to be raised above 0"
+		return "waiting for dray resume, or for parallelism to be raised above 0"
 	case reason.PolicyUnenforceable:
 		return "a NodePolicy limits the node's link, and its edgecore is too old to keep to it; upgrade edgecore"
 	case reason.Starting:
@@ -154,6 +154,8 @@ func whyAbandoned(code string) string {
 		return "the node stayed away past the offline timeout; check its power and link, then submit the job again"
 	case reason.RuntimeUnavailable:
 		return "the node's container runtime stayed down past the offline timeout; start it, then submit the job again"
+	case reason.Cancelled:
+		return "the job was cancelled; dray retry takes it up again"
 	case reason.NamespaceNotAllowed:
 		return "a NodePolicy does not allow this namespace on the node; ask for it to be added to allowedNamespaces, or leave the node out"
 	case reason.PolicyUnenforceable:

@@ -39,7 +39,7 @@ func TaskID(d *api.ImageDelivery) string {
 
 // Started reports whether the status belongs to the work and the choice of
 // nodes that the spec has now.
-func Started(d *api.ImageDelivery) bool { return d.Status.Run == runID(d) }
+func Started(d *api.ImageDelivery) bool { return d.Status.Run == RunID(d) }
 
 // Finished reports whether the delivery has a verdict that still stands.
 func Finished(d *api.ImageDelivery) bool {
@@ -48,7 +48,13 @@ func Finished(d *api.ImageDelivery) bool {
 	return d.Status.Phase.Ended() && !reconsider && d.Status.RetryFailed == d.Spec.RetryFailed && Started(d)
 }
 
-func runID(d *api.ImageDelivery) string {
+// Cancelled reports whether the spec calls off the run that it describes.
+func Cancelled(d *api.ImageDelivery) bool {
+	return d.Spec.CancelRun != "" && d.Spec.CancelRun == RunID(d)
+}
+
+// RunID identifies the work and the choice of nodes, as status.run does.
+func RunID(d *api.ImageDelivery) string {
 	return identity{Work: new(workOf(d)), NodeNames: d.Spec.NodeNames, NodeSelector: d.Spec.NodeSelector, PodSelector: d.Spec.PodSelector, Placement: d.Spec.Placement}.hash()
 }
 

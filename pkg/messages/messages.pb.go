@@ -573,8 +573,10 @@ type NodeInfo struct {
 	HoldMessage string `protobuf:"bytes,16,opt,name=hold_message,json=holdMessage,proto3" json:"hold_message,omitempty"`
 	// Where the node listens for its peers, as IP:PORT.
 	PeerAddresses []string `protobuf:"bytes,17,rep,name=peer_addresses,json=peerAddresses,proto3" json:"peer_addresses,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The node would not take a check_only task for a pull.
+	KnowsCheckOnly bool `protobuf:"varint,18,opt,name=knows_check_only,json=knowsCheckOnly,proto3" json:"knows_check_only,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *NodeInfo) Reset() {
@@ -724,6 +726,13 @@ func (x *NodeInfo) GetPeerAddresses() []string {
 		return x.PeerAddresses
 	}
 	return nil
+}
+
+func (x *NodeInfo) GetKnowsCheckOnly() bool {
+	if x != nil {
+		return x.KnowsCheckOnly
+	}
+	return false
 }
 
 // Usage counts a node's bytes to and from registries.
@@ -1417,7 +1426,9 @@ type Task struct {
 	// ended back to running.
 	Keep bool `protobuf:"varint,15,opt,name=keep,proto3" json:"keep,omitempty"`
 	// Images that this task brings may be removed once nothing uses them.
-	Reclaim       bool `protobuf:"varint,16,opt,name=reclaim,proto3" json:"reclaim,omitempty"`
+	Reclaim bool `protobuf:"varint,16,opt,name=reclaim,proto3" json:"reclaim,omitempty"`
+	// Ask the runtime, and pull nothing.
+	CheckOnly     bool `protobuf:"varint,17,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1560,6 +1571,13 @@ func (x *Task) GetKeep() bool {
 func (x *Task) GetReclaim() bool {
 	if x != nil {
 		return x.Reclaim
+	}
+	return false
+}
+
+func (x *Task) GetCheckOnly() bool {
+	if x != nil {
+		return x.CheckOnly
 	}
 	return false
 }
@@ -2028,7 +2046,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x04held\x18\x02 \x03(\v2\x14.drayage.v1.HeldTaskR\x04held\"2\n" +
 	"\bHeldTask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06origin\x18\x02 \x01(\tR\x06origin\"\x82\x05\n" +
+	"\x06origin\x18\x02 \x01(\tR\x06origin\"\xac\x05\n" +
 	"\bNodeInfo\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1a\n" +
 	"\bplatform\x18\x02 \x01(\tR\bplatform\x12!\n" +
@@ -2048,7 +2066,8 @@ const file_messages_proto_rawDesc = "" +
 	"\vhold_reason\x18\x0f \x01(\tR\n" +
 	"holdReason\x12!\n" +
 	"\fhold_message\x18\x10 \x01(\tR\vholdMessage\x12%\n" +
-	"\x0epeer_addresses\x18\x11 \x03(\tR\rpeerAddresses\"`\n" +
+	"\x0epeer_addresses\x18\x11 \x03(\tR\rpeerAddresses\x12(\n" +
+	"\x10knows_check_only\x18\x12 \x01(\bR\x0eknowsCheckOnly\"`\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12+\n" +
@@ -2098,7 +2117,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x04Role\x12\r\n" +
 	"\tROLE_NONE\x10\x00\x12\x11\n" +
 	"\rROLE_CLAIMING\x10\x01\x12\x11\n" +
-	"\rROLE_FETCHING\x10\x02\"\xa6\x04\n" +
+	"\rROLE_FETCHING\x10\x02\"\xc5\x04\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12\x1a\n" +
@@ -2117,7 +2136,9 @@ const file_messages_proto_rawDesc = "" +
 	"\x17attempt_timeout_seconds\x18\r \x01(\x05R\x15attemptTimeoutSeconds\x12-\n" +
 	"\asandbox\x18\x0e \x01(\v2\x13.drayage.v1.SandboxR\asandbox\x12\x12\n" +
 	"\x04keep\x18\x0f \x01(\bR\x04keep\x12\x18\n" +
-	"\areclaim\x18\x10 \x01(\bR\areclaim\"\x85\x02\n" +
+	"\areclaim\x18\x10 \x01(\bR\areclaim\x12\x1d\n" +
+	"\n" +
+	"check_only\x18\x11 \x01(\bR\tcheckOnly\"\x85\x02\n" +
 	"\aSandbox\x127\n" +
 	"\x06labels\x18\x01 \x03(\v2\x1f.drayage.v1.Sandbox.LabelsEntryR\x06labels\x12F\n" +
 	"\vannotations\x18\x02 \x03(\v2$.drayage.v1.Sandbox.AnnotationsEntryR\vannotations\x1a9\n" +

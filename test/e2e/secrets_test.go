@@ -129,9 +129,11 @@ func (w *world) filesOf(node *harness.Node) string {
 		if info.Mode().Perm()&0o077 != 0 {
 			w.Errorf("%s has the mode %s", entry.Name(), info.Mode())
 		}
-		content, err := os.ReadFile(filepath.Join(node.Root, entry.Name()))
-		w.must(err)
-		all.Write(content)
+		if info.Mode().IsRegular() {
+			content, err := os.ReadFile(filepath.Join(node.Root, entry.Name()))
+			w.must(err)
+			all.Write(content)
+		}
 	}
 	return all.String()
 }

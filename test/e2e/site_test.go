@@ -69,7 +69,7 @@ func TestTransferToASiteCrossesTheLinkOnce(t *testing.T) {
 	if v.BytesFromRegistry != image.Size || v.BytesFromPeers != 2*image.Size || v.BytesPresent != 0 {
 		t.Errorf("the sources are %+v, for %d bytes", v.Sources, image.Size)
 	}
-	w.contains(w.Dray("status", "-n", w.id, j.name).Run(w), "8.1 MiB from registries, 16.1 MiB from peers, 0 B already present", "PEERS")
+	w.contains(w.Dray("status", "-n", w.id, j.name, "-o", "wide").Run(w), "8.1 MiB from registries, 16.1 MiB from peers, 0 B already present", "PEERS")
 
 	t.Log("one after another, from a runtime that has collected meanwhile")
 	next := w.registry.Push("next:1", large)

@@ -90,7 +90,7 @@ func caStatus(cmd *cobra.Command, s *session, _ []string) error {
 	for hash := range counts {
 		add("lost: restore its backup", hash)
 	}
-	return writeTable(cmd.OutOrStdout(), rows)
+	return text.Table(cmd.OutOrStdout(), rows)
 }
 
 func backUpCA(cmd *cobra.Command, s *session, args []string) error {

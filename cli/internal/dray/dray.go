@@ -2,7 +2,11 @@
 package dray
 
 import (
+	"cmp"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -20,7 +24,13 @@ const requestTimeout = 30 * time.Second
 // Command returns dray with all its commands.
 func Command() *cobra.Command {
 	runtimelog.SetLogger(logr.Discard())
-	root := &cobra.Command{Use: "dray", Short: "Put container images on edge nodes, and see where they are"}
+	root := &cobra.Command{
+		Use: "dray", Short: "Put container images on edge nodes, and see where they are",
+		Example: "  dray pull -l region=north -f release.yaml\n  dray ready -l region=north -f release.yaml\n  dray list",
+	}
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl dray"}
+	}
 	f := &clusterFlags{}
 	flags := root.PersistentFlags()
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file (default: as kubectl)")
@@ -28,22 +38,37 @@ func Command() *cobra.Command {
 	flags.Lookup("kube-config").Hidden = true
 	flags.StringVar(&f.context, "context", "", "kubeconfig context (default: the current one)")
 	flags.StringVar(&f.cloudNamespace, "cloudcore-namespace", cluster.DefaultNamespace, "cloudcore's --namespace")
-	root.AddCommand(statusCommand(f))
-	root.AddCommand(fleetCommands(f)...)
-	root.AddCommand(setupCommands(f)...)
+	flags.StringVarP(&f.namespace, "namespace", "n", "", "the jobs' namespace (default: the context's)")
+	complete(root, "namespace", f.completeNamespaces)
+
+	for _, section := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Jobs:", append([]*cobra.Command{pullCommand(f), readyCommand(f), listCommand(f), statusCommand(f), lintCommand()}, steerCommands(f)...)},
+		{"The fleet:", fleetCommands(f)},
+		{"Setting up:", setupCommands(f)},
+	} {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
+		for _, cmd := range section.commands {
+			cmd.GroupID = section.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(versionCommand())
 	return root
 }
 
 // clusterFlags say which cluster to talk to.
 type clusterFlags struct {
-	kubeconfig, context, cloudNamespace string
+	kubeconfig, context, namespace, cloudNamespace string
 }
 
 // session is a connection to that cluster.
 type session struct {
 	client.Client
 	config *rest.Config
-	// namespace is the context's; cloudNamespace is cloudcore's.
+	// namespace is that of -n or the context; cloudNamespace is cloudcore's.
 	namespace, cloudNamespace string
 }
 
@@ -54,7 +79,7 @@ func (f *clusterFlags) connect() (*session, error) {
 	}
 	config.Timeout = requestTimeout
 	c, err := client.New(config, client.Options{Scheme: cluster.Scheme()})
-	return &session{c, config, namespace, f.cloudNamespace}, err
+	return &session{c, config, cmp.Or(f.namespace, namespace), f.cloudNamespace}, err
 }
 
 // connected makes a command's RunE of a function that needs the cluster.

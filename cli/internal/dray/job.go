@@ -2,22 +2,32 @@ package dray
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drayage.dev/drayage/internal/cluster"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	kruise "drayage.dev/drayage/pkg/apis/kruise/v1alpha1"
 	kubeedge "drayage.dev/drayage/pkg/apis/kubeedge/v1alpha1"
 )
 
-const deliveryKind = "ImageDelivery"
+const (
+	deliveryKind = "ImageDelivery"
+	pullKind     = "ImagePullJob"
+	listKind     = "ImageListPullJob"
+
+	jobArgument = "JOB is the name of an ImageDelivery, ImagePrePullJob, ImagePullJob, ImageListPullJob or labelled\n" +
+		"workload, or KIND/NAME if several have it."
+)
 
 // jobKind is a kind that a JOB argument can name.
 type jobKind struct {
@@ -28,52 +38,160 @@ type jobKind struct {
 func jobKinds() []jobKind {
 	return []jobKind{
 		{kubeedge.GroupVersion.WithKind("ImagePrePullJob"), "imageprepulljobs"},
-		{kruise.GroupVersion.WithKind("ImagePullJob"), "imagepulljobs"},
+		{kruise.GroupVersion.WithKind(pullKind), "imagepulljobs"},
+		{kruise.GroupVersion.WithKind(listKind), "imagelistpulljobs"},
 		{api.GroupVersion.WithKind(deliveryKind), "imagedeliveries"},
 	}
 }
 
-// parseJob reads NAME or KIND/NAME, with the kind as kubectl takes or prints it.
-func parseJob(argument string) ([]jobKind, string, error) {
-	kind, name, hasKind := strings.Cut(argument, "/")
-	if !hasKind {
-		return jobKinds(), argument, nil
+// job is an object that has deliveries. A workload is known only by its name.
+type job struct{ *unstructured.Unstructured }
+
+func (j job) String() string { return strings.ToLower(j.GetKind()) + "/" + j.GetName() }
+
+// workloadOf gives the owner of a delivery, unless that is a job or there is none.
+func workloadOf(d *api.ImageDelivery) (job, bool) {
+	owner := metav1.GetControllerOf(d)
+	if owner == nil || slices.ContainsFunc(jobKinds(), func(k jobKind) bool { return k.Kind == owner.Kind }) {
+		return job{}, false
 	}
-	resource, _, _ := strings.Cut(strings.ToLower(kind), ".")
-	kinds := slices.DeleteFunc(jobKinds(), func(k jobKind) bool { return resource != strings.ToLower(k.Kind) && resource != k.plural })
-	if len(kinds) == 0 {
-		return nil, "", fmt.Errorf("%q is no kind of job; use imageprepulljob, imagepulljob or imagedelivery, and -n for a namespace", kind)
+	j := job{&unstructured.Unstructured{}}
+	j.SetKind(owner.Kind)
+	j.SetName(owner.Name)
+	if j.SetUID(owner.UID); d.Labels[api.ClusterOwnerLabel] == "" {
+		j.SetNamespace(d.Namespace)
 	}
-	return kinds, name, nil
+	return j, true
 }
 
-// findJob looks among the kinds that are installed and that the user may read.
-func (s *session) findJob(ctx context.Context, argument, namespace string) (*unstructured.Unstructured, error) {
-	kinds, name, err := parseJob(argument)
-	if err != nil {
-		return nil, err
+// findJob reads NAME or KIND/NAME, with the kind as kubectl takes or prints it.
+// It looks among the kinds that are installed and that the user may read.
+func (s *session) findJob(ctx context.Context, argument string) (job, error) {
+	resource, name, hasKind := strings.Cut(argument, "/")
+	if !hasKind {
+		resource, name = "", argument
 	}
-	var found []*unstructured.Unstructured
-	var choices []string
-	missing := fmt.Errorf("there is no job %q in the namespace %s or outside namespaces; check the name, or pass -n", argument, namespace)
-	for _, kind := range kinds {
-		job := &unstructured.Unstructured{}
-		job.SetGroupVersionKind(kind.GroupVersionKind)
-		switch err := s.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, job); {
+	if name == "" || strings.Contains(name, "/") {
+		return job{}, fmt.Errorf("%q is no NAME or KIND/NAME; dray list shows the jobs", argument)
+	}
+	resource, _, _ = strings.Cut(strings.ToLower(resource), ".")
+	named := func(kind, plural string) bool {
+		return !hasKind || resource == strings.ToLower(kind) || resource == plural
+	}
+
+	var found []job
+	missing := fmt.Errorf("there is no job %q in the namespace %s or outside namespaces; dray list -A shows all, and -n picks a namespace", argument, s.namespace)
+	for _, kind := range slices.DeleteFunc(jobKinds(), func(k jobKind) bool { return !named(k.Kind, k.plural) }) {
+		j := job{&unstructured.Unstructured{}}
+		j.SetGroupVersionKind(kind.GroupVersionKind)
+		switch err := s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, j.Unstructured); {
 		case err == nil:
-			found, choices = append(found, job), append(choices, strings.ToLower(kind.Kind)+"/"+name)
+			found = append(found, j)
 		case apierrors.IsForbidden(err):
 			missing = err
 		case meta.IsNoMatchError(err) && kind.Kind != deliveryKind, apierrors.IsNotFound(err):
 		default:
+			return job{}, err
+		}
+	}
+	if len(found) == 0 {
+		deliveries, _ := s.visibleDeliveries(ctx, s.namespace) // missing says enough.
+		for i := range deliveries {
+			if j, ok := workloadOf(&deliveries[i]); ok && j.GetName() == name && named(j.GetKind(), strings.ToLower(j.GetKind())+"s") {
+				found = append(found, j)
+			}
+		}
+	}
+	if len(found) == 0 {
+		return job{}, missing
+	}
+	if len(found) > 1 {
+		return job{}, fmt.Errorf("several jobs are named %s; say which: %s", name, strings.ReplaceAll(strings.Trim(fmt.Sprint(found), "[]"), " ", " or "))
+	}
+	return found[0], nil
+}
+
+// visibleDeliveries gives those of a namespace, or of all, and those of cluster-scoped jobs if the user may read them.
+func (s *session) visibleDeliveries(ctx context.Context, namespace string) ([]api.ImageDelivery, error) {
+	var own, clusterWide api.ImageDeliveryList
+	if err := s.List(ctx, &own, client.InNamespace(namespace)); err != nil || namespace == metav1.NamespaceAll || namespace == s.cloudNamespace {
+		return own.Items, err
+	}
+	err := s.List(ctx, &clusterWide, client.InNamespace(s.cloudNamespace), client.HasLabels{api.ClusterOwnerLabel})
+	if apierrors.IsForbidden(err) {
+		err = nil
+	}
+	return append(own.Items, clusterWide.Items...), err
+}
+
+// listJobs gives none of a kind that is not installed or that the user may not read.
+func (s *session) listJobs(ctx context.Context, kind schema.GroupVersionKind, namespace string) (found []job, _ error) {
+	var list unstructured.UnstructuredList
+	list.SetGroupVersionKind(kind)
+	if err := s.List(ctx, &list, client.InNamespace(namespace)); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	for i := range list.Items {
+		found = append(found, job{&list.Items[i]})
+	}
+	return found, nil
+}
+
+// deliveryKeys names a job's deliveries: its one, or those of a list's children among pulls.
+func (s *session) deliveryKeys(j job, pulls []job) (keys []client.ObjectKey) {
+	switch j.GetKind() {
+	case deliveryKind:
+		return []client.ObjectKey{client.ObjectKeyFromObject(j)}
+	case listKind:
+		for _, child := range pulls {
+			if metav1.IsControlledBy(child, j) {
+				keys = append(keys, cluster.DeliveryOf(child, s.cloudNamespace))
+			}
+		}
+		return keys
+	}
+	return []client.ObjectKey{cluster.DeliveryOf(j, s.cloudNamespace)}
+}
+
+// wantedDeliveries is how many a job has once cloudcore has caught up with it.
+func (j job) wantedDeliveries() int {
+	if images, _, _ := unstructured.NestedSlice(j.Object, "spec", "images"); j.GetKind() == listKind {
+		return max(len(images), 1)
+	}
+	return 1
+}
+
+func (s *session) deliveriesOf(ctx context.Context, j job) (deliveries []api.ImageDelivery, err error) {
+	var pulls []job
+	if j.GetKind() == listKind {
+		if pulls, err = s.listJobs(ctx, kruise.GroupVersion.WithKind(pullKind), j.GetNamespace()); err != nil {
 			return nil, err
 		}
 	}
-	switch len(found) {
-	case 0:
-		return nil, missing
-	case 1:
-		return found[0], nil
+	for _, key := range s.deliveryKeys(j, pulls) {
+		var d api.ImageDelivery
+		if err := s.Get(ctx, key, &d); client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		if d.UID != "" {
+			deliveries = append(deliveries, d)
+		}
 	}
-	return nil, fmt.Errorf("several jobs are named %s; say which: %s", name, strings.Join(choices, " or "))
+	return deliveries, nil
+}
+
+var errDeleted = errors.New("the job has been deleted")
+
+// refresh reads a job again. Of a workload, only its delivery tells.
+func (s *session) refresh(ctx context.Context, j job) error {
+	var err error
+	if uid := j.GetUID(); j.GetAPIVersion() == "" {
+		err = s.Get(ctx, s.deliveryKeys(j, nil)[0], &api.ImageDelivery{})
+	} else if err = s.Get(ctx, client.ObjectKeyFromObject(j), j.Unstructured); err == nil && j.GetUID() != uid {
+		return errDeleted
+	}
+	if apierrors.IsNotFound(err) {
+		return errDeleted
+	}
+	return err
 }

@@ -4,13 +4,16 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,28 +35,38 @@ type nodeView struct {
 	Name      string `json:"name"`
 	Connected bool   `json:"connected"`
 	// Since is when Connected last changed, or else when the node joined.
-	Since        time.Time         `json:"since"`
-	RuntimeReady bool              `json:"runtimeReady"`
-	Staging      bool              `json:"staging"`
-	Cloned       bool              `json:"cloned,omitempty"`
-	Runtime      api.Runtime       `json:"runtime,omitzero"`
-	Disk         api.Disk          `json:"disk,omitzero"`
-	Version      string            `json:"version,omitempty"`
-	Platform     string            `json:"platform,omitempty"`
-	Labels       map[string]string `json:"labels,omitempty"`
+	Since        time.Time            `json:"since"`
+	RuntimeReady bool                 `json:"runtimeReady"`
+	Staging      bool                 `json:"staging"`
+	Cloned       bool                 `json:"cloned,omitempty"`
+	Held         string               `json:"held,omitempty"`
+	Policy       *api.EffectivePolicy `json:"policy,omitempty"`
+	Usage        api.Usage            `json:"usage,omitzero"`
+	Runtime      api.Runtime          `json:"runtime,omitzero"`
+	Disk         api.Disk             `json:"disk,omitzero"`
+	Version      string               `json:"version,omitempty"`
+	Platform     string               `json:"platform,omitempty"`
+	Labels       map[string]string    `json:"labels,omitempty"`
 }
 
 func nodesCommand(f *clusterFlags) *cobra.Command {
-	cmd := &cobra.Command{Use: "nodes", Short: "List the joined nodes", Example: "  dray nodes -o wide", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "nodes", Short: "List the joined nodes", Example: "  dray nodes -l region=north -o wide", Args: cobra.NoArgs}
 	cmd.AddCommand(removeCommand(f))
 	output := outputFlag(cmd)
+	selector := cmd.Flags().StringP("selector", "l", "", "list only the nodes that a job with this label selector would cover")
 	cmd.RunE = f.connected(func(cmd *cobra.Command, s *session, _ []string) error {
 		list, err := s.nodes(cmd.Context())
+		if err == nil && *selector != "" {
+			list.Nodes, err = s.selected(cmd.Context(), list.Nodes, *selector)
+		}
 		switch {
 		case err != nil:
 			return err
-		case *output == formatJSON:
-			return writeJSON(cmd.OutOrStdout(), list)
+		case output.structured():
+			return writeStructured(cmd.OutOrStdout(), *output, list)
+		case len(list.Nodes) == 0 && *selector != "":
+			cmd.PrintErrln("No node matches the selector. dray nodes -o wide shows their labels.")
+			return nil
 		case len(list.Nodes) == 0:
 			cmd.PrintErrln("No node has joined yet. dray gettoken --print-join-command prints the command for a device.")
 			return nil
@@ -95,12 +108,34 @@ func (s *session) nodes(ctx context.Context) (nodeList, error) {
 		if connected := meta.FindStatusCondition(status.Conditions, api.ConditionConnected); connected != nil {
 			view.Since = connected.LastTransitionTime.Time
 		}
+		if held := meta.FindStatusCondition(status.Conditions, api.ConditionHeld); held != nil {
+			view.Held = held.Reason
+		}
+		view.Policy, view.Usage = status.Policy, status.Usage
 		if at, ok := lapsed[status.Connection.Hub]; ok && view.Connected {
 			view.Connected, view.Since = false, at
 		}
 		list.Nodes = append(list.Nodes, view)
 	}
 	return list, nil
+}
+
+// selected counts the labels of a node's Node too, as a job does, if the user may read them.
+func (s *session) selected(ctx context.Context, nodes []nodeView, expression string) ([]nodeView, error) {
+	selector, err := labels.Parse(expression)
+	if err != nil {
+		return nil, fmt.Errorf("--selector: %w", err)
+	}
+	var twins metav1.PartialObjectMetadataList
+	twins.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
+	if err := s.List(ctx, &twins); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	borrowed := map[string]labels.Set{}
+	for _, twin := range twins.Items {
+		borrowed[twin.Name] = twin.Labels
+	}
+	return slices.DeleteFunc(nodes, func(node nodeView) bool { return !selector.Matches(labels.Merge(borrowed[node.Name], node.Labels)) }), nil
 }
 
 func writeNodes(w io.Writer, nodes []nodeView, wide bool, now time.Time) error {
@@ -112,6 +147,9 @@ func writeNodes(w io.Writer, nodes []nodeView, wide bool, now time.Time) error {
 			status = "Offline"
 		case !node.RuntimeReady:
 			status = "Connected,RuntimeUnavailable"
+		}
+		if node.Held != "" && node.Connected {
+			status += "," + node.Held
 		}
 		if node.Cloned {
 			status += ",Cloned"
@@ -135,5 +173,5 @@ func writeNodes(w io.Writer, nodes []nodeView, wide bool, now time.Time) error {
 			rows[i] = rows[i][:len(rows[i])-2]
 		}
 	}
-	return writeTable(w, rows)
+	return text.Table(w, rows)
 }

@@ -1,15 +1,14 @@
 package dray
 
 import (
-	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
 
 	"drayage.dev/drayage/internal/text"
 )
@@ -21,11 +20,13 @@ const (
 	formatTable format = "table"
 	formatWide  format = "wide"
 	formatJSON  format = "json"
+	formatYAML  format = "yaml"
 )
 
 func outputFlag(cmd *cobra.Command) *format {
 	f := formatTable
-	cmd.Flags().VarP(&f, "output", "o", "table, wide or json")
+	cmd.Flags().VarP(&f, "output", "o", "table, wide, json or yaml")
+	complete(cmd, "output", cobra.FixedCompletions([]string{"table", "wide", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
 	return &f
 }
 
@@ -33,13 +34,23 @@ func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
 
 func (f *format) Set(s string) error {
-	if *f = format(s); !slices.Contains([]format{formatTable, formatWide, formatJSON}, *f) {
-		return fmt.Errorf("use %s, %s or %s", formatTable, formatWide, formatJSON)
+	if *f = format(s); !slices.Contains([]format{formatTable, formatWide, formatJSON, formatYAML}, *f) {
+		return errors.New("use table, wide, json or yaml")
 	}
 	return nil
 }
 
-func writeJSON[T any](w io.Writer, value T) error {
+// structured reports whether the output is for a program.
+func (f *format) structured() bool { return *f == formatJSON || *f == formatYAML }
+
+func writeStructured[T any](w io.Writer, f format, value T) error {
+	if f == formatYAML {
+		data, err := yaml.Marshal(value)
+		if err == nil {
+			_, err = w.Write(data)
+		}
+		return err
+	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
@@ -49,20 +60,4 @@ func writeJSON[T any](w io.Writer, value T) error {
 func say(cmd *cobra.Command, format string, args ...any) error {
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), text.Printable(fmt.Sprintf(format, args...)))
 	return err
-}
-
-// writeTable aligns rows. Cells may hold text from nodes and registries, so
-// each is made printable.
-func writeTable(w io.Writer, rows [][]string) error {
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = cmp.Or(text.Printable(cell), "-")
-		}
-		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
-			return err
-		}
-	}
-	return table.Flush()
 }

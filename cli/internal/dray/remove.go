@@ -17,8 +17,9 @@ func removeCommand(f *clusterFlags) *cobra.Command {
 		Short: "Drop a node's connection, on whichever replica, and refuse its key from now on",
 		Long: "The device keeps its images, and any registry login of a task that it had. If it was stolen, change those logins,\n" +
 			"and revoke any token with which it could join again.",
-		Example: "  dray nodes remove shop-17",
-		Args:    cobra.MinimumNArgs(1),
+		Example:           "  dray nodes remove shop-17",
+		ValidArgsFunction: f.completeNodes,
+		Args:              cobra.MinimumNArgs(1),
 		RunE: f.connected(func(cmd *cobra.Command, s *session, names []string) (failures error) {
 			for _, name := range names {
 				node := &api.EdgeNode{}

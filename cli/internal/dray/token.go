@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/internal/cluster"
+	"drayage.dev/drayage/internal/text"
 	"drayage.dev/drayage/internal/token"
 )
 
@@ -50,8 +51,8 @@ func tokenListCommand(f *clusterFlags) *cobra.Command {
 		switch {
 		case err != nil:
 			return err
-		case *output == formatJSON:
-			return writeJSON(cmd.OutOrStdout(), list)
+		case output.structured():
+			return writeStructured(cmd.OutOrStdout(), *output, list)
 		case len(list.Tokens) == 0:
 			cmd.PrintErrln("There are no tokens. dray gettoken makes one.")
 			return nil
@@ -86,7 +87,7 @@ func writeTokens(w io.Writer, tokens []tokenView) error {
 		}
 		rows = append(rows, []string{t.ID, expires, uses, cmp.Or(t.Name, "any"), cmp.Or(labels.Set(t.Labels).String(), "any")})
 	}
-	return writeTable(w, rows)
+	return text.Table(w, rows)
 }
 
 func tokenRevokeCommand(f *clusterFlags) *cobra.Command {

@@ -27,6 +27,7 @@ func NewDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, c
 // owner has no field for it.
 func KeepOwnFields(spec *api.ImageDeliverySpec, d *api.ImageDelivery) {
 	spec.RetryFailed, spec.Reclaim = d.Spec.RetryFailed, d.Spec.Reclaim && spec.Keep
+	spec.Paused, spec.CancelRun = d.Spec.Paused, d.Spec.CancelRun
 	spec.MaxSites, spec.MaxNodesPerSite = d.Spec.MaxSites, d.Spec.MaxNodesPerSite
 }
 

@@ -58,7 +58,7 @@ func (s *session) offers(ctx context.Context, node fleet.Node) ([]offer, error) 
 	// An edgecore that would ignore its policy keeps its tasks and does not work on them.
 	unbound := node.Policy.Message().LimitsLink() && !s.latestInfo().GetKnowsPolicy()
 	for _, p := range postings {
-		if !node.Allows(p.slice.Namespace) {
+		if !node.Allows(p.slice.Namespace) || (p.slice.Spec.Work.CheckOnly && !s.latestInfo().GetKnowsCheckOnly()) {
 			continue
 		}
 		task, err := s.hub.tasks.of(ctx, p.slice)

@@ -77,7 +77,7 @@ func (r *roster) update(key client.ObjectKey, slice *api.ImageDeliverySlice) (ch
 }
 
 func wantingIn(slice *api.ImageDeliverySlice) map[jobs.Assignee]need {
-	if slice == nil {
+	if slice == nil || slice.Spec.Work.CheckOnly {
 		return nil
 	}
 	resting := map[string]bool{}

@@ -155,6 +155,7 @@ func taskOf(slice *api.ImageDeliverySlice, keyring pullsecret.Keyring) *messages
 	work := slice.Spec.Work
 	task := &messages.Task{
 		Delivery:              slice.Namespace + "/" + slice.Spec.Delivery,
+		CheckOnly:             work.CheckOnly,
 		Keep:                  work.Keep,
 		Reclaim:               work.Keep && work.Reclaim,
 		AlwaysPull:            work.ImagePullPolicy == api.PullAlways,

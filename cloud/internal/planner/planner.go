@@ -98,6 +98,14 @@ func (t *term) reconcile(ctx context.Context, key client.ObjectKey) (time.Durati
 		if d.UID == "" {
 			return 0, nil
 		}
+		if ttl, ended := d.Spec.TTLSecondsAfterFinished, d.Status.CompletionTime; ttl != nil && ended != nil {
+			expiry := ended.Add(time.Duration(*ttl) * time.Second)
+			if !in.Now.Before(expiry) {
+				// A retry may have come since the cache was read.
+				return 0, client.IgnoreNotFound(t.Cluster.Live.Delete(ctx, d, client.Preconditions{ResourceVersion: &d.ResourceVersion}))
+			}
+			return kube.Until(expiry), t.writeStatus(ctx, d, jobs.Plan(in).Status)
+		}
 		return 0, t.writeStatus(ctx, d, jobs.Plan(in).Status)
 	}
 

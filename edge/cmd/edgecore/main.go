@@ -3,11 +3,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"os"
 	"time"
@@ -18,6 +18,7 @@ import (
 
 	"drayage.dev/drayage/edge/internal/budget"
 	"drayage.dev/drayage/edge/internal/cri"
+	"drayage.dev/drayage/edge/internal/doctor"
 	"drayage.dev/drayage/edge/internal/link"
 	"drayage.dev/drayage/edge/internal/monitor"
 	"drayage.dev/drayage/edge/internal/nodedir"
@@ -25,6 +26,7 @@ import (
 	"drayage.dev/drayage/edge/internal/precheck"
 	"drayage.dev/drayage/edge/internal/runner"
 	"drayage.dev/drayage/edge/internal/stage"
+	"drayage.dev/drayage/edge/internal/status"
 	"drayage.dev/drayage/edge/internal/store"
 	"drayage.dev/drayage/edge/join"
 	"drayage.dev/drayage/internal/command"
@@ -35,14 +37,16 @@ import (
 )
 
 type options struct {
-	root                        string
-	maxUsedPercent              int32
-	hostsDir, peerListen        string
-	partialMaxAge, reclaimAfter time.Duration
-	logging                     logging.Options
+	root                                string
+	maxUsedPercent                      int32
+	hostsDir, peerListen, metricsListen string
+	partialMaxAge, reclaimAfter         time.Duration
+	logging                             logging.Options
 }
 
 func main() {
+	// containerd's library would log whole URLs, signatures and all. Its errors come back to us anyway.
+	containerdlog.L.Logger.SetOutput(io.Discard)
 	var o options
 	root := &cobra.Command{
 		Use:   "edgecore",
@@ -56,8 +60,9 @@ func main() {
 	root.Flags().DurationVar(&o.partialMaxAge, "partial-max-age", 24*time.Hour, "running time for which a half-fetched image that no job wants is kept")
 	root.Flags().DurationVar(&o.reclaimAfter, "reclaim-after", 6*time.Hour, "how long an image that may be reclaimed must go unused first")
 	root.Flags().StringVar(&o.peerListen, "peer-listen", "", "HOST:PORT on which to share blobs with the other nodes of the site, such as :10102 (default: none)")
+	root.Flags().StringVar(&o.metricsListen, "metrics-listen", "", "HOST:PORT of /metrics (default: none)")
 	o.logging.AddFlags(root.Flags())
-	root.AddCommand(join.Command(os.Executable), join.ResetCommand())
+	root.AddCommand(join.Command(os.Executable), join.ResetCommand(), status.Command(), doctor.Command())
 	os.Exit(command.Main(root))
 }
 
@@ -68,20 +73,17 @@ func run(ctx context.Context, o options) (err error) {
 	if o.partialMaxAge <= 0 || o.reclaimAfter <= 0 {
 		return errors.New("--partial-max-age and --reclaim-after must be above 0, such as 24h")
 	}
-	if _, err := net.ResolveTCPAddr("tcp", o.peerListen); err != nil {
-		return fmt.Errorf("--peer-listen: %w; give HOST:PORT, or :10102 for every address", err)
+	for flag, address := range map[string]string{"--peer-listen": o.peerListen, "--metrics-listen": o.metricsListen} {
+		if _, _, err := net.SplitHostPort(address); err != nil && address != "" {
+			return fmt.Errorf("%s: %w; give HOST:PORT, or :PORT for every address", flag, err)
+		}
 	}
 	log, err := o.logging.Logger(os.Stderr)
 	if err != nil {
 		return err
 	}
-	// containerd's library would log whole URLs, signatures and all. Its errors come back to us anyway.
-	containerdlog.L.Logger.SetOutput(io.Discard)
 	dir := nodedir.Dir(o.root)
-	config, err := dir.Config()
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("no node has joined in %s; run edgecore join, or give the --root that it used", dir)
-	}
+	config, err := dir.JoinedConfig()
 	if err != nil {
 		return err
 	}
@@ -147,7 +149,14 @@ func run(ctx context.Context, o options) (err error) {
 		Terms: []func(*messages.TaskSet){site.Set, policy.Set}, Changed: news, Pulse: pulse, Log: log.With("module", "link"),
 	}
 
+	snapshot := func() status.Snapshot {
+		parts := status.Parts{Node: config.NodeName, Info: cmp.Or(watcher.Info(), &messages.NodeInfo{RuntimeError: "not asked yet"}), Link: uplink.State(), Records: tasks.Records()}
+		parts.Policy, parts.Usage, parts.Hold = policy.State()
+		return status.Of(parts)
+	}
+
 	modules := []module.Module{
+		{Name: "status", Run: status.Server{Dir: dir, Take: snapshot}.Run},
 		{Name: "runner", Run: tasks.Run},
 		{Name: "budget", Run: policy.Run},
 		{Name: "site", Run: site.Run},
@@ -158,6 +167,9 @@ func run(ctx context.Context, o options) (err error) {
 	}
 	if o.peerListen != "" {
 		modules = append(modules, module.Module{Name: "peers", Run: peer.Server{Site: site, Shelf: stager}.Run})
+	}
+	if o.metricsListen != "" {
+		modules = append(modules, module.Module{Name: "metrics", Run: status.Metrics{Listen: o.metricsListen, Take: snapshot}.Run})
 	}
 	module.Run(ctx, log, modules...)
 	log.Info("stopped")

@@ -218,6 +218,16 @@ func (b *Budget) Permit(ctx context.Context, plain bool, transfer func(context.C
 	return err
 }
 
+// State gives the policy, the count, and why no transfer may run now if none may.
+func (b *Budget) State() (_ *messages.Policy, _ *messages.Usage, hold string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.hold != nil {
+		hold = b.hold.Message
+	}
+	return b.rules.Policy, proto.CloneOf(b.usage), hold
+}
+
 // DiskMaxUsedPercent is the policy's ceiling, or 0.
 func (b *Budget) DiskMaxUsedPercent() int32 {
 	b.mu.Lock()

@@ -71,15 +71,39 @@ func (c *Client) enrol(ctx context.Context, address string, enrolment *messages.
 	if err != nil {
 		return false, err
 	}
-	transport := http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: c.dialer.DialContext, TLSClientConfig: c.tls, DisableKeepAlives: true}
-	response, err := transport.RoundTrip(request)
+	response, err := c.send(request)
 	if err != nil {
-		return false, orBusy(err)
+		return false, err
 	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
 		return false, errors.Join(refusal(response), response.Body.Close())
 	}
 	return response.StatusCode == http.StatusOK, response.Body.Close()
+}
+
+func (c *Client) send(request *http.Request) (*http.Response, error) {
+	transport := http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: c.dialer.DialContext, TLSClientConfig: c.tls, DisableKeepAlives: true}
+	response, err := transport.RoundTrip(request)
+	return response, orBusy(err)
+}
+
+// Knock finds whether a hub knows the node, and gives its clock if it answers at all.
+// It names no protocol, which a hub objects to only once it has accepted the key, so it takes no link's place.
+func (c *Client) Knock(ctx context.Context, address, node string) (hubTime time.Time, _ error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+messages.LinkPath, nil)
+	if err != nil {
+		return hubTime, err
+	}
+	request.Header.Set(messages.NodeHeader, node)
+	response, err := c.send(request)
+	if err != nil {
+		return hubTime, err
+	}
+	hubTime, _ = http.ParseTime(response.Header.Get("Date"))
+	if response.StatusCode != http.StatusUpgradeRequired {
+		err = refusal(response)
+	}
+	return hubTime, errors.Join(err, response.Body.Close())
 }
 
 // Dial opens the link to the hub at an address. heard is as in messages.NewConn.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"drayage.dev/drayage/internal/wake"
@@ -46,7 +47,21 @@ type Link struct {
 	Changed wake.Signal
 	Pulse   *Pulse
 	Log     *slog.Logger
+
+	state atomic.Pointer[State]
 }
+
+// State is the link as it stands.
+type State struct {
+	Connected bool
+	Hub       string
+	Since     time.Time
+	// Error is why the last link ended or the last dial failed.
+	Error string
+}
+
+// State is zero until the first dial has ended.
+func (l *Link) State() State { return *cmp.Or(l.state.Load(), &State{}) }
 
 // Run connects, and connects again, until ctx is done.
 func (l *Link) Run(ctx context.Context) error {
@@ -61,11 +76,13 @@ func (l *Link) Run(ctx context.Context) error {
 		if err == nil {
 			l.Log.Info("connected", "hub", address)
 			start := time.Now()
+			l.state.Store(&State{Connected: true, Hub: address, Since: start})
 			err, logged = newSession(l, conn).run(ctx), ""
 			if time.Since(start) > soundAfter {
 				backoff = firstRedial
 			}
 		}
+		l.state.Store(&State{Hub: address, Error: err.Error()})
 		if ctx.Err() == nil && err.Error() != logged {
 			logged = err.Error()
 			l.Log.Warn("no link; work goes on, and so does dialling", "hub", address, "error", err)

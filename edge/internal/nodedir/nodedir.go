@@ -25,6 +25,7 @@ const (
 	keyFile         = "node.key"
 	databaseFile    = "edgecore.db"
 	environmentFile = "edgecore.env"
+	socketFile      = "edgecore.sock"
 	lockFile        = "edgecore.lock"
 )
 
@@ -50,6 +51,21 @@ func (d Dir) Database() string { return d.path(databaseFile) }
 
 // Environment is the path of the service's environment file.
 func (d Dir) Environment() string { return d.path(environmentFile) }
+
+// Socket is the path on which edgecore gives its status.
+func (d Dir) Socket() string { return d.path(socketFile) }
+
+// JoinedConfig is Config for a command that needs a node.
+func (d Dir) JoinedConfig() (Config, error) {
+	c, err := d.Config()
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = fmt.Errorf("no node has joined in %s; run edgecore join, or give the --root that it used", d)
+	case errors.Is(err, fs.ErrPermission):
+		err = fmt.Errorf("%w; run this as root", err)
+	}
+	return c, err
+}
 
 // Config reads the configuration. Before a join, the error is fs.ErrNotExist.
 func (d Dir) Config() (Config, error) {
@@ -160,7 +176,7 @@ func (d Dir) Files() []string {
 	var present []string
 	for _, name := range []string{
 		databaseFile, databaseFile + "-wal", databaseFile + "-shm", databaseFile + "-journal", databaseFile + ".damaged",
-		lockFile, environmentFile, keyFile, configFile,
+		lockFile, socketFile, environmentFile, keyFile, configFile,
 	} {
 		for _, path := range []string{d.path(name) + partialSuffix, d.path(name)} {
 			if _, err := os.Lstat(path); err == nil {

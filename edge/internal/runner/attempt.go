@@ -28,6 +28,13 @@ func (w *worker) attempt(ctx context.Context, image int) result {
 		return result{err: errOverruled}
 	}
 	reference, wanted := record.Task.GetImages()[image].GetReference(), record.wanted(image)
+	if record.Task.GetCheckOnly() {
+		digest, present, err := w.holds(ctx, reference, "")
+		if err == nil && !present {
+			err = fault.New(reason.ImageMissing, "the runtime does not have it")
+		}
+		return result{succeeded: success(digest, false, ""), err: err}
+	}
 	// A digest says all that the registry could, so it answers Always too.
 	if !record.Task.GetAlwaysPull() || wanted != "" {
 		if digest, present, err := w.holds(ctx, reference, wanted); err != nil {

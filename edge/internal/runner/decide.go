@@ -61,7 +61,7 @@ func decide(task *messages.Task, effort Effort, past history, problem *fault.Err
 		return next
 	case c.cutOff:
 		return next
-	case slices.Contains([]string{reason.InsufficientDisk, reason.PlatformMismatch, reason.InvalidImage, reason.CorruptContent, reason.PolicyUnenforceable}, problem.Reason):
+	case slices.Contains([]string{reason.InsufficientDisk, reason.PlatformMismatch, reason.InvalidImage, reason.CorruptContent, reason.PolicyUnenforceable, reason.ImageMissing}, problem.Reason):
 		return step{giveUp: true}
 	case c.gained || (past.gained && past.waits < patientWaits && problem.Reason == reason.RegistryUnreachable):
 		// No retry is used.

@@ -84,7 +84,7 @@ func (w *worker) displaced(ctx context.Context, record Record, image int) bool {
 // retain takes an image out of reach of another task's reclaim. No success is
 // reported before it has.
 func (w *worker) retain(ctx context.Context, task *messages.Task, image int) bool {
-	if task.GetReclaim() {
+	if task.GetReclaim() || task.GetCheckOnly() {
 		return true
 	}
 	err := w.Runtime.Retain(ctx, task.GetImages()[image].GetReference())

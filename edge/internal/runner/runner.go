@@ -177,6 +177,16 @@ func (r *Runner) Reports() []*messages.Report {
 	return reports
 }
 
+// Records gives the tasks as they stand.
+func (r *Runner) Records() (records []Record) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.entries {
+		records = append(records, e.Record)
+	}
+	return records
+}
+
 // InUse lists the images of all tasks. known is false unless the node is
 // connected and has its set, since a job may be waiting for it at the hub.
 func (r *Runner) InUse() (references []string, known bool) {

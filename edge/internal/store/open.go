@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net/url"
 	"os"
@@ -58,6 +59,29 @@ func Open(ctx context.Context, path string, log *slog.Logger) (*Store, error) {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
 	return s, nil
+}
+
+// Peek lets read see a database and changes nothing in it. If there is none yet, read is not called.
+func Peek(ctx context.Context, path string, read func(*Store) error) error {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	source := url.URL{Scheme: "file", Path: path, OmitHost: true, RawQuery: "mode=ro"}
+	db, err := sql.Open("sqlite3", source.String())
+	if err != nil {
+		return err
+	}
+	var version int
+	if err = db.QueryRowContext(ctx, `PRAGMA user_version`).Scan(&version); err == nil && version != len(migrations) {
+		err = errors.New("it is another version's; use that edgecore, or restart the service with this one")
+	}
+	if err == nil {
+		err = read(&Store{db})
+	}
+	if err := errors.Join(err, db.Close()); err != nil {
+		return fmt.Errorf("reading %s: %w", path, err)
+	}
+	return nil
 }
 
 func open(ctx context.Context, path, locking string) (*Store, error) {

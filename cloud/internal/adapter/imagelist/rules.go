@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,18 +11,17 @@ import (
 
 	"drayage.dev/drayage/internal/reason"
 	"drayage.dev/drayage/internal/text"
+	"drayage.dev/drayage/internal/translate"
 	kruise "drayage.dev/drayage/pkg/apis/kruise/v1alpha1"
 	"drayage.dev/drayage/pkg/messages"
 )
-
-const maxImages = 255
 
 // childrenOf gives the list's ImagePullJobs. A name follows from the image
 // alone, so an edit of the list acts as it would on each child.
 func childrenOf(list *kruise.ImageListPullJob) ([]kruise.ImagePullJob, error) {
 	images := list.Spec.Images
-	if len(images) == 0 || len(images) > maxImages || len(slices.Compact(slices.Sorted(slices.Values(images)))) != len(images) {
-		return nil, fmt.Errorf("images must list 1 to %d images, each once", maxImages)
+	if err := translate.CheckList(images); err != nil {
+		return nil, err
 	}
 	template := list.Spec.ImagePullJobTemplate.DeepCopy()
 	// A child that deleted itself early would be made again. It goes with its list.

@@ -3,26 +3,19 @@ package kruise
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"strconv"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
 
 	"drayage.dev/drayage/cloud/internal/adapter"
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/translate"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	kruise "drayage.dev/drayage/pkg/apis/kruise/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 )
 
 const (
-	defaultTimeoutSeconds = 600
-	defaultBackoffLimit   = 3
 	// maxFailedNodeBytes leaves room in 512 KiB for the rest of the status.
 	maxFailedNodeBytes = 400 << 10
 )
@@ -50,56 +43,7 @@ func (Kind) New() *kruise.ImagePullJob { return &kruise.ImagePullJob{} }
 
 // Spec implements adapter.Kind.
 func (Kind) Spec(job *kruise.ImagePullJob) (api.ImageDeliverySpec, error) {
-	s := job.Spec
-	policy, selector := ptr.Deref(s.PullPolicy, kruise.PullPolicy{}), ptr.Deref(s.Selector, kruise.NodeSelector{})
-	spec := api.ImageDeliverySpec{
-		Work: api.Work{
-			Images:                []api.Image{s.Image},
-			ImagePullPolicy:       s.ImagePullPolicy,
-			Retries:               new(ptr.Deref(policy.BackoffLimit, defaultBackoffLimit)),
-			AttemptTimeoutSeconds: cmp.Or(ptr.Deref(policy.TimeoutSeconds, 0), defaultTimeoutSeconds),
-		},
-		NodeNames:             selector.Names,
-		Parallelism:           new(int32(1)),
-		ActiveDeadlineSeconds: s.CompletionPolicy.ActiveDeadlineSeconds,
-	}
-	for _, name := range s.PullSecrets {
-		spec.PullSecrets = append(spec.PullSecrets, api.PullSecret{Name: name, Optional: true})
-	}
-	if len(selector.Names) == 0 {
-		spec.NodeSelector = &metav1.LabelSelector{MatchLabels: selector.MatchLabels, MatchExpressions: selector.MatchExpressions}
-	} else if len(selector.MatchLabels)+len(selector.MatchExpressions) > 0 {
-		return spec, errors.New("selector: select by names or by labels, not both")
-	}
-	if s.Parallelism != nil {
-		n, err := strconv.ParseInt(s.Parallelism.String(), 10, 32)
-		if err != nil || n < 0 {
-			return spec, errors.New("parallelism must be a number of nodes, 0 or more; percentages are not allowed")
-		}
-		spec.Parallelism = new(int32(n))
-	}
-	if s.PodSelector != nil {
-		if s.Selector != nil {
-			return spec, errors.New("set selector or podSelector, not both")
-		}
-		spec.NodeSelector, spec.PodSelector = nil, &api.PodSelector{LabelSelector: *s.PodSelector, AllNamespaces: job.Namespace == ""}
-	}
-	if spec.SandboxConfig = s.SandboxConfig.DeepCopy(); spec.SandboxConfig != nil {
-		spec.SandboxConfig.Annotations = labels.Merge(s.SandboxConfig.Annotations, labels.Set{"apps.kruise.io/pulling-image-by": "kruise-daemon"})
-	}
-	if deadline := spec.ActiveDeadlineSeconds; deadline != nil && *deadline < int64(spec.AttemptTimeoutSeconds) {
-		return spec, errors.New("completionPolicy.activeDeadlineSeconds must be at least pullPolicy.timeoutSeconds, which is 600 unless set")
-	}
-	switch completion := s.CompletionPolicy; completion.Type {
-	case "", kruise.CompleteAlways:
-	case kruise.CompleteNever:
-		if spec.Keep = true; completion.ActiveDeadlineSeconds != nil || completion.TTLSecondsAfterFinished != nil {
-			return spec, errors.New("completionPolicy.type Never takes neither activeDeadlineSeconds nor ttlSecondsAfterFinished")
-		}
-	default:
-		return spec, fmt.Errorf("completionPolicy.type %q is unknown; use Always or Never", completion.Type)
-	}
-	return spec, nil
+	return translate.Pull(job)
 }
 
 // SetStatus implements adapter.Kind.

@@ -2,18 +2,14 @@
 package kubeedge
 
 import (
-	"cmp"
-	"errors"
-	"strings"
 	"time"
 
 	"drayage.dev/drayage/cloud/internal/adapter"
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/internal/translate"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	kubeedge "drayage.dev/drayage/pkg/apis/kubeedge/v1alpha1"
 )
-
-const earlyTimeoutSeconds = 360
 
 // Source describes ImagePrePullJob.
 func Source() adapter.Source[*kubeedge.ImagePrePullJob] {
@@ -43,37 +39,7 @@ func (Kind) New() *kubeedge.ImagePrePullJob { return &kubeedge.ImagePrePullJob{}
 
 // Spec implements adapter.Kind.
 func (k Kind) Spec(job *kubeedge.ImagePrePullJob) (api.ImageDeliverySpec, error) {
-	t := job.Spec.ImagePrePullTemplate
-	spec := api.ImageDeliverySpec{
-		Work: api.Work{
-			Images:         t.Images,
-			Checks:         t.CheckItems,
-			Retries:        new(t.RetryTimes),
-			TimeoutSeconds: cmp.Or(t.TimeoutSeconds, t.TimeoutSecondsOnEachNode),
-		},
-		NodeNames:        t.NodeNames,
-		NodeSelector:     t.LabelSelector,
-		Selection:        api.SelectOnce,
-		Parallelism:      new(max(t.Concurrency, 1)),
-		FailureTolerance: t.FailureTolerate,
-	}
-	if k.early {
-		spec.TimeoutSeconds = cmp.Or(spec.TimeoutSeconds, earlyTimeoutSeconds)
-	}
-	if len(t.Images) == 0 {
-		return spec, errors.New("spec.imagePrePullTemplate.images is empty; list at least one image there")
-	}
-	if (len(t.NodeNames) > 0) == (t.LabelSelector != nil) {
-		return spec, errors.New("set exactly one of nodeNames and labelSelector in spec.imagePrePullTemplate")
-	}
-	if t.ImageSecrets != "" {
-		namespace, name, _ := strings.Cut(t.ImageSecrets, "/")
-		if namespace == "" || name == "" {
-			return spec, errors.New("imageSecrets must name one Secret as namespace/name, such as default/registry-login")
-		}
-		spec.PullSecrets = []api.PullSecret{{Namespace: namespace, Name: name}}
-	}
-	return spec, nil
+	return translate.PrePull(job, k.early)
 }
 
 // Expiry implements adapter.Kind. An ImagePrePullJob stays until it is deleted.

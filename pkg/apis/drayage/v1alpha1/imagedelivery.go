@@ -198,6 +198,11 @@ type Work struct {
 	// +optional
 	Reclaim bool `json:"reclaim,omitempty"`
 
+	// CheckOnly asks each node's runtime for the images and pulls nothing. One
+	// that is not there fails with ImageMissing.
+	// +optional
+	CheckOnly bool `json:"checkOnly,omitempty"`
+
 	// SandboxConfig is passed to the runtime with each pull.
 	// +optional
 	SandboxConfig *SandboxConfig `json:"sandboxConfig,omitempty"`
@@ -208,6 +213,7 @@ type Work struct {
 // +kubebuilder:validation:XValidation:rule="[has(self.nodeNames) && size(self.nodeNames) > 0, has(self.nodeSelector), has(self.podSelector), has(self.placement)].exists_one(x, x)",message="set exactly one of nodeNames and nodeSelector, or else podSelector or placement; nodeSelector: {} selects every node"
 // +kubebuilder:validation:XValidation:rule="!has(self.keep) || !self.keep || !(has(self.activeDeadlineSeconds) || (has(self.selection) && self.selection == 'Once'))",message="a kept delivery never ends and follows its selector, so it takes neither activeDeadlineSeconds nor selection: Once"
 // +kubebuilder:validation:XValidation:rule="!has(self.reclaim) || !self.reclaim || (has(self.keep) && self.keep)",message="reclaim needs keep: true, or the node could not tell that the images are still wanted"
+// +kubebuilder:validation:XValidation:rule="!(has(self.checkOnly) && self.checkOnly && has(self.keep) && self.keep)",message="checkOnly pulls nothing, so it cannot keep anything; drop one of the two"
 type ImageDeliverySpec struct {
 	Work `json:",inline"`
 
@@ -238,6 +244,23 @@ type ImageDeliverySpec struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	RetryFailed int32 `json:"retryFailed,omitempty"`
+
+	// Paused stops every transfer, and keeps its bytes. It may be set on a
+	// delivery that a job or a workload owns.
+	// +optional
+	Paused bool `json:"paused,omitempty"`
+
+	// CancelRun, when it equals status.run, fails the nodes that have not
+	// finished, and ends a kept delivery too. An edit of the work makes another
+	// run. It may be set on a delivery that a job or a workload owns.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	CancelRun string `json:"cancelRun,omitempty"`
+
+	// TTLSecondsAfterFinished deletes the delivery this long after its verdict.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
 
 	// Selection is Continuous (the default) to follow the selector until the
 	// delivery ends, or Once to keep the nodes that matched at the start.

@@ -1,0 +1,92 @@
+package dray
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"drayage.dev/drayage/cli/internal/progress"
+	"drayage.dev/drayage/internal/text"
+	"drayage.dev/drayage/internal/wake"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+const (
+	firstPoll, slowestPoll = 50 * time.Millisecond, time.Second
+	// outagePatience lets a wait outlast a restart of the API server.
+	outagePatience = 2 * time.Minute
+	// A job that has no delivery after this long is worth a word.
+	plannerPatience = 10 * time.Second
+)
+
+// poll calls seen with each state of a job until it returns true. A large job,
+// which costs more to read, is read more rarely.
+func (s *session) poll(ctx context.Context, j job, warn func(string), seen func(jobView) bool) (view jobView, err error) {
+	start, answered, warned := time.Now(), time.Now(), ""
+	warnOnce := func(warning string) {
+		if warning != warned {
+			warned = warning
+			warn(warning)
+		}
+	}
+	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
+		began := time.Now()
+		var latest jobView
+		if err = s.refresh(ctx, j); err == nil {
+			latest, err = s.view(ctx, j)
+		}
+		switch {
+		case ctx.Err() != nil:
+			return view, context.Cause(ctx)
+		case errors.Is(err, errDeleted), meta.IsNoMatchError(err), err != nil && (view.Name == "" || time.Since(answered) > outagePatience):
+			return view, err
+		case err != nil:
+			warnOnce("the cluster does not answer; trying again")
+		default:
+			if view, answered = latest, time.Now(); seen(view) {
+				return view, nil
+			}
+			if view.Phase == api.PhasePending && time.Since(start) > plannerPatience {
+				warnOnce(view.Message)
+			}
+		}
+		wake.Sleep(ctx, max(pause, 3*min(time.Since(began), slowestPoll)))
+	}
+}
+
+// follow shows a job until it has settled, and fails if the job has.
+func (s *session) follow(ctx context.Context, cmd *cobra.Command, j job, output format) error {
+	out := cmd.OutOrStdout()
+	if output.structured() {
+		out = cmd.ErrOrStderr()
+	}
+	display := progress.For(out)
+	view, err := s.poll(ctx, j, display.Note, func(view jobView) bool {
+		display.Show(view.Nodes, time.Now())
+		return view.settled()
+	})
+	switch {
+	case ctx.Err() != nil:
+		name := j.String()
+		if j.GetNamespace() != "" {
+			name += " -n " + j.GetNamespace()
+		}
+		program := cmd.Root().DisplayName()
+		cmd.PrintErrf("\nThe job goes on.\n  To watch it:  %[1]s status --watch %[2]s\n  To cancel it: %[1]s cancel %[2]s\n", program, text.Printable(name))
+		return fmt.Errorf("stopped waiting: %w", err)
+	case err != nil:
+		return err
+	case output.structured():
+		err = writeStructured(cmd.OutOrStdout(), output, view)
+	case output == formatWide:
+		err = writeStatus(out, view, true)
+	default:
+		_, err = io.WriteString(out, headline(view.jobSummary)+failureReport(view))
+	}
+	return errors.Join(err, view.verdict())
+}

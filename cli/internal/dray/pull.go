@@ -1,0 +1,176 @@
+package dray
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+// deadlineGrace is how much longer than a job's deadline dray waits for its verdict.
+const deadlineGrace = 30 * time.Second
+
+type pullOptions struct {
+	request
+	name, tolerance                        string
+	secrets                                []string
+	parallelism, maxSites, maxNodesPerSite int32
+	timeout, nodeTimeout, ttl              time.Duration
+	keep, always, noWait, dryRun           bool
+}
+
+func pullCommand(f *clusterFlags) *cobra.Command {
+	var o pullOptions
+	cmd := &cobra.Command{
+		Use:   "pull [IMAGE...] [-f FILE|DIR|-] (-l SELECTOR | --nodes NAME,... | --all)",
+		Short: "Put images on nodes, and wait until they are there",
+		Long: "Pull makes an ImageDelivery and follows it, and exits with 1 if it fails. Ctrl-C leaves it running.\n" +
+			"From manifests it takes every image, and the imagePullSecrets of those that the namespace has.",
+		Example: "  dray pull registry.example.com/shop/till:42 -l region=north\n" +
+			"  helm template shop ./chart | dray pull -f - --all --parallelism 50 --timeout 6h",
+	}
+	o.addFlags(cmd, f)
+	output, flags := outputFlag(cmd), cmd.Flags()
+	flags.StringVar(&o.name, "name", "", "the job's name (default: after the first image)")
+	flags.StringSliceVar(&o.secrets, "secret", nil, "pull secrets in the namespace")
+	flags.Int32Var(&o.parallelism, "parallelism", 0, "the most nodes that work at once (default: no limit)")
+	flags.Int32Var(&o.maxSites, "max-sites", 0, "the most sites that work at once (default: no limit)")
+	flags.Int32Var(&o.maxNodesPerSite, "max-nodes-per-site", 0, "the most nodes that work at once at each site (default: no limit)")
+	flags.DurationVar(&o.timeout, "timeout", 0, "fail the nodes that have not finished after this long; with --keep, only stop waiting (default: none)")
+	flags.DurationVar(&o.nodeTimeout, "node-timeout", 0, "limit each node's own work, not counting time queued or away (default: none)")
+	flags.StringVar(&o.tolerance, "failure-tolerance", "", "the share of nodes that may fail, such as 0.05 (default: none)")
+	flags.DurationVar(&o.ttl, "ttl", 7*24*time.Hour, "delete the job this long after it has ended; 0 for never")
+	flags.BoolVar(&o.keep, "keep", false, "keep the images on the nodes until the job is cancelled or deleted")
+	flags.BoolVar(&o.always, "always", false, "ask the registry even where a node has the tag")
+	flags.BoolVar(&o.noWait, "no-wait", false, "print the job's name and return")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "print the ImageDelivery and contact no cluster")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		d, err := o.delivery(cmd, args, f.namespace)
+		if err != nil {
+			return err
+		}
+		if o.dryRun {
+			return writeManifest(cmd, *output, d)
+		}
+		return f.connected(func(cmd *cobra.Command, s *session, _ []string) error { return s.pull(cmd, d, o, *output) })(cmd, nil)
+	}
+	return cmd
+}
+
+func writeManifest(cmd *cobra.Command, output format, d *api.ImageDelivery) error {
+	if !output.structured() {
+		output = formatYAML
+	}
+	return writeStructured(cmd.OutOrStdout(), output, d)
+}
+
+func (o *pullOptions) delivery(cmd *cobra.Command, args []string, namespace string) (*api.ImageDelivery, error) {
+	spec, err := o.spec(cmd, args, false)
+	if err != nil {
+		return nil, err
+	}
+	for flag, limit := range map[string]struct {
+		value int32
+		field **int32
+	}{"parallelism": {o.parallelism, &spec.Parallelism}, "max-sites": {o.maxSites, &spec.MaxSites}, "max-nodes-per-site": {o.maxNodesPerSite, &spec.MaxNodesPerSite}} {
+		if !cmd.Flags().Changed(flag) {
+			continue
+		}
+		if *limit.field = new(limit.value); limit.value < 1 {
+			return nil, fmt.Errorf("--%s must be at least 1; leave it out for no limit", flag)
+		}
+	}
+	if min(o.timeout, o.nodeTimeout, o.ttl) < 0 {
+		return nil, errors.New("--timeout, --node-timeout and --ttl cannot be negative")
+	}
+	spec.Keep, spec.TimeoutSeconds, spec.FailureTolerance = o.keep, wholeSeconds(o.nodeTimeout), o.tolerance
+	if o.always {
+		spec.ImagePullPolicy = api.PullAlways
+	}
+	if o.ttl > 0 {
+		spec.TTLSecondsAfterFinished = new(wholeSeconds(o.ttl))
+	}
+	if o.timeout > 0 && !o.keep {
+		spec.ActiveDeadlineSeconds = new(int64(wholeSeconds(o.timeout)))
+	}
+	for _, name := range slices.Backward(o.secrets) {
+		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return nil, fmt.Errorf("--secret %q is no Secret's name; give the name alone, and its namespace with -n", name)
+		}
+		others := slices.DeleteFunc(spec.PullSecrets, func(s api.PullSecret) bool { return s.Name == name })
+		spec.PullSecrets = append([]api.PullSecret{{Name: name}}, others...)
+	}
+
+	d := newDelivery(namespace, cmp.Or(o.name, nameAfter(spec.Images[0])), spec)
+	if len(validation.IsDNS1123Subdomain(d.Name)) > 0 {
+		return nil, fmt.Errorf("--name %q will not do; use lower-case letters, digits, '-' and '.'", d.Name)
+	}
+	return d, jobs.Validate(d, "")
+}
+
+func wholeSeconds(d time.Duration) int32 { return int32(min(math.Ceil(d.Seconds()), math.MaxInt32)) }
+
+var notInAName = regexp.MustCompile(`[^a-z0-9]+`)
+
+func nameAfter(image api.Image) string {
+	last, _, _ := strings.Cut(string(image)[strings.LastIndex(string(image), "/")+1:], "@")
+	return strings.Trim(fmt.Sprintf("%.40s", notInAName.ReplaceAllString(strings.ToLower(last), "-")), "-") + "-" + rand.String(5)
+}
+
+func newDelivery(namespace, name string, spec api.ImageDeliverySpec) *api.ImageDelivery {
+	d := &api.ImageDelivery{Spec: spec}
+	d.APIVersion, d.Kind, d.Namespace, d.Name = api.GroupVersion.String(), deliveryKind, namespace, name
+	return d
+}
+
+// submit refuses a field that the installed CRD would drop, since the job would then do something else.
+func (s *session) submit(ctx context.Context, d *api.ImageDelivery) (job, error) {
+	d.Namespace = s.namespace
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(d)
+	j := job{&unstructured.Unstructured{Object: fields}}
+	if err == nil {
+		err = s.Create(ctx, j.Unstructured, strict)
+	}
+	if apierrors.IsAlreadyExists(err) {
+		err = fmt.Errorf("there is a job named %s already; choose another --name, or delete it with kubectl delete imagedelivery", d.Name)
+	}
+	return j, explainStrict(err)
+}
+
+func (s *session) pull(cmd *cobra.Command, d *api.ImageDelivery, o pullOptions, output format) error {
+	j, err := s.submit(cmd.Context(), d)
+	switch {
+	case err != nil:
+		return err
+	case o.noWait && output.structured():
+		return writeStructured(cmd.OutOrStdout(), output, summarize(j, nil))
+	case o.noWait:
+		return say(cmd, "%s", j)
+	}
+	cmd.PrintErrf("%s delivers %s: %s\n", j, text.Count(len(d.Spec.Images), "image"), text.Some(d.Spec.Images, 8))
+	ctx, cancel := cmd.Context(), context.CancelFunc(func() {})
+	if wait := o.timeout; wait > 0 {
+		if !o.keep {
+			wait += deadlineGrace
+		}
+		ctx, cancel = context.WithTimeoutCause(ctx, wait, fmt.Errorf("the job has not settled within --timeout %s", o.timeout))
+	}
+	defer cancel()
+	return s.follow(ctx, cmd, j, output)
+}

@@ -1,0 +1,217 @@
+package dray
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/distribution/reference"
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+// noAnswer is the state of a node that is connected and has not said in time.
+const noAnswer = "NoAnswer"
+
+// readiness is the JSON of dray ready. Fields are only ever added.
+type readiness struct {
+	Ready      bool `json:"ready"`
+	Nodes      int  `json:"nodes"`
+	ReadyNodes int  `json:"readyNodes"`
+	// NotReady has an entry for each image that a node lacks or has not vouched for.
+	NotReady []lack `json:"notReady"`
+}
+
+type lack struct {
+	Node   string `json:"node"`
+	Image  string `json:"image"`
+	Reason string `json:"reason"`
+	// OfflineSince and LastKnown are for a node that could not be asked.
+	OfflineSince *time.Time `json:"offlineSince,omitempty"`
+	LastKnown    *sighting  `json:"lastKnown,omitempty"`
+}
+
+// sighting is a node's latest report on an image, in any job.
+type sighting struct {
+	Present bool      `json:"present"`
+	Time    time.Time `json:"time"`
+}
+
+func readyCommand(f *clusterFlags) *cobra.Command {
+	var r request
+	cmd := &cobra.Command{
+		Use:   "ready [IMAGE...] [-f FILE|DIR|-]",
+		Short: "Exit with 0 only if every node has every image",
+		Long: "Ready asks each node's runtime now, and pulls nothing. It covers every node unless -l or --nodes says otherwise.\n" +
+			"A node that is offline does not count as ready, and is shown with what it last reported.",
+		Example: "  dray ready -l region=north -f release.yaml && kubectl apply -f release.yaml",
+	}
+	r.addFlags(cmd, f)
+	output := outputFlag(cmd)
+	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait for the nodes' answers")
+	cmd.RunE = f.connected(func(cmd *cobra.Command, s *session, args []string) error {
+		if *timeout <= 0 {
+			return errors.New("--timeout must be above 0, such as 2m")
+		}
+		spec, err := r.spec(cmd, args, true)
+		if err != nil {
+			return err
+		}
+		result, err := s.check(cmd, spec, *timeout)
+		switch {
+		case err != nil:
+			return err
+		case output.structured():
+			err = writeStructured(cmd.OutOrStdout(), *output, result)
+		default:
+			err = writeReadiness(cmd.OutOrStdout(), result, len(spec.Images))
+		}
+		if err == nil && !result.Ready {
+			return fmt.Errorf("%d of %s not ready", result.Nodes-result.ReadyNodes, text.Count(result.Nodes, "node"))
+		}
+		return err
+	})
+	return cmd
+}
+
+// check runs a delivery that pulls nothing, and that removes itself if dray cannot.
+func (s *session) check(cmd *cobra.Command, spec api.ImageDeliverySpec, timeout time.Duration) (readiness, error) {
+	spec.CheckOnly, spec.Selection, spec.PullSecrets = true, api.SelectOnce, nil
+	spec.ActiveDeadlineSeconds, spec.TTLSecondsAfterFinished = new(int64(wholeSeconds(timeout+deadlineGrace))), new(wholeSeconds(time.Minute))
+	j, err := s.submit(cmd.Context(), newDelivery("", "ready-"+rand.String(8), spec))
+	if err != nil {
+		return readiness{}, err
+	}
+	defer func() { _ = s.Delete(context.WithoutCancel(cmd.Context()), j.Unstructured) }()
+
+	ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
+	defer cancel()
+	view, err := s.poll(ctx, j, func(warning string) { cmd.PrintErrln(warning) }, func(view jobView) bool {
+		return view.Phase.Ended() || (view.Desired > 0 && view.Active == 0 && len(view.Nodes) == int(view.Desired) && !slices.ContainsFunc(view.Nodes, awaited))
+	})
+	switch {
+	case err != nil && !errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return readiness{}, err
+	case view.Phase == api.PhaseFailed && view.Desired == 0:
+		return readiness{}, errors.New(reason.Line(view.Reason, view.Message))
+	case view.Desired == 0 || len(view.Nodes) != int(view.Desired):
+		return readiness{}, errors.New("no cloudcore took the question up within --timeout; check that one is running")
+	}
+	result := judge(view)
+	s.recall(cmd.Context(), result.NotReady)
+	return result, nil
+}
+
+func awaited(node jobs.NodeState) bool {
+	return !node.Phase.Ended() && (node.Reason == "" || node.Reason == reason.Starting)
+}
+
+func judge(view jobView) readiness {
+	result := readiness{Nodes: len(view.Nodes), NotReady: []lack{}}
+	for _, node := range view.Nodes {
+		if node.Phase == api.PhaseSucceeded {
+			result.ReadyNodes++
+			continue
+		}
+		for i, image := range view.Images {
+			why := node.Reason
+			switch {
+			case node.Phase.Ended() && i < len(node.Images):
+				why = node.Images[i].Reason
+			case awaited(node):
+				why = noAnswer
+			}
+			if why != "" {
+				result.NotReady = append(result.NotReady, lack{Node: node.Name, Image: string(image), Reason: why})
+			}
+		}
+	}
+	result.Ready = result.ReadyNodes == result.Nodes
+	return result
+}
+
+// recall adds what the user may read of the nodes that could not be asked.
+func (s *session) recall(ctx context.Context, lacks []lack) {
+	if !slices.ContainsFunc(lacks, func(l lack) bool { return l.Reason != reason.ImageMissing }) {
+		return
+	}
+	nodes, _ := s.nodes(ctx)
+	offline := map[string]*time.Time{}
+	for _, node := range nodes.Nodes {
+		if !node.Connected {
+			offline[node.Name] = &node.Since
+		}
+	}
+	var parts api.ImageDeliverySliceList
+	if s.List(ctx, &parts, client.InNamespace(metav1.NamespaceAll)) != nil {
+		_ = s.List(ctx, &parts, client.InNamespace(s.namespace))
+	}
+	seen := sightings(parts.Items)
+	for i := range lacks {
+		if l := &lacks[i]; l.Reason != reason.ImageMissing {
+			l.OfflineSince, l.LastKnown = offline[l.Node], seen[[2]string{l.Node, fullName(l.Image)}]
+		}
+	}
+}
+
+// sightings gives the latest for each node and image.
+func sightings(parts []api.ImageDeliverySlice) map[[2]string]*sighting {
+	seen := map[[2]string]*sighting{}
+	for _, slice := range parts {
+		for i, image := range slice.Spec.Work.Images {
+			name := fullName(string(image))
+			for _, report := range slice.Status.Nodes {
+				key := [2]string{report.Name, name}
+				if i < len(report.Images) && report.Time != nil && (seen[key] == nil || report.Time.After(seen[key].Time)) {
+					seen[key] = &sighting{report.Images[i].Phase == api.PhaseSucceeded, report.Time.Time}
+				}
+			}
+		}
+	}
+	return seen
+}
+
+func fullName(image string) string {
+	if ref, err := reference.ParseDockerRef(image); err == nil {
+		return ref.String()
+	}
+	return image
+}
+
+func writeReadiness(w io.Writer, result readiness, images int) error {
+	if _, err := fmt.Fprintf(w, "%d of %s ready with %s\n", result.ReadyNodes, text.Count(result.Nodes, "node"), text.Count(images, "image")); err != nil || result.Ready {
+		return err
+	}
+	age := func(t time.Time) string { return duration.HumanDuration(max(time.Since(t), 0)) }
+	rows := [][]string{{}, {"NODE", "IMAGE", "STATE", "LAST KNOWN"}}
+	for _, l := range result.NotReady {
+		state, last := l.Reason, ""
+		switch {
+		case l.OfflineSince != nil:
+			state += " for " + age(*l.OfflineSince)
+		case l.Reason == noAnswer:
+			state += " (a slow link, or an edgecore that is too old to be asked)"
+		}
+		switch {
+		case l.LastKnown != nil && l.LastKnown.Present:
+			last = "had it " + age(l.LastKnown.Time) + " ago"
+		case l.LastKnown != nil:
+			last = "did not have it " + age(l.LastKnown.Time) + " ago"
+		case l.Reason != reason.ImageMissing:
+			last = "unknown"
+		}
+		rows = append(rows, []string{l.Node, l.Image, state, last})
+	}
+	return text.Table(w, rows)
+}

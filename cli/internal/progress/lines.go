@@ -1,0 +1,53 @@
+package progress
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+const (
+	// In a larger fleet only this many failures get a line of their own.
+	maxNodeLines   = 20
+	totalsInterval = 10 * time.Second
+)
+
+// lines prints a line when a node's state changes, and the totals now and then.
+type lines struct {
+	out      io.Writer
+	paces    paces
+	told     map[string]string
+	failures int
+	totals   totals
+	totalsAt time.Time
+}
+
+func (l *lines) Note(line string) { _, _ = fmt.Fprintln(l.out, text.Printable(line)) }
+
+func (l *lines) Show(nodes []jobs.NodeState, now time.Time) {
+	l.paces = l.paces.next(nodes, now)
+	states := make(map[string]string, len(nodes))
+	for _, node := range nodes {
+		states[node.Name] = string(node.Phase) + node.Reason
+		switch {
+		case states[node.Name] == l.told[node.Name] || node.Reason == reason.Starting:
+		case len(nodes) <= maxNodeLines || (node.Phase == api.PhaseFailed && l.failures < maxNodeLines):
+			l.failures++
+			l.Note(strings.Join(slices.DeleteFunc([]string{node.Name, string(node.Phase), reason.Line(node.Reason, node.Message)}, isEmpty), ": "))
+		}
+	}
+	l.told = states
+	if t := total(nodes); t != l.totals && t.succeeded+t.failed < t.nodes && now.Sub(l.totalsAt) >= totalsInterval {
+		l.totals, l.totalsAt = t, now
+		l.Note(strings.Join(slices.DeleteFunc([]string{t.String(), text.Progress(t.BytesDone, t.BytesTotal), outlook(t.left, l.paces.total())}, isEmpty), ", "))
+	}
+}
+
+func isEmpty(s string) bool { return s == "" }

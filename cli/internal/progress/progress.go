@@ -1,0 +1,100 @@
+// Package progress shows a job as it goes: live bars on a terminal, and plain lines anywhere else.
+package progress
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/term"
+
+	"drayage.dev/drayage/internal/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+// Display shows each state of a job's nodes. It never fails: the job goes on whether or not anyone can see it.
+type Display interface {
+	Show(nodes []jobs.NodeState, now time.Time)
+	// Note prints a line that stays.
+	Note(string)
+}
+
+// For picks the display that suits out.
+func For(out io.Writer) Display {
+	f, isFile := out.(*os.File)
+	if !isFile || !term.IsTerminal(int(f.Fd())) || os.Getenv("TERM") == "dumb" {
+		return &lines{out: out}
+	}
+	return &bars{out: out, colour: os.Getenv("NO_COLOR") == "", size: func() (width, height int) {
+		width, height, _ = term.GetSize(int(f.Fd()))
+		return cmp.Or(width, 80), cmp.Or(height, 24)
+	}}
+}
+
+// Failure is the nodes that have failed for one reason.
+type Failure struct {
+	Reason string
+	Nodes  []string
+	// Example is the first node's message.
+	Example string
+}
+
+// Failures gives the commonest first. A node is under the reason of each image that failed on it.
+func Failures(nodes []jobs.NodeState) (groups []Failure) {
+	add := func(node, why, message string) {
+		i := slices.IndexFunc(groups, func(g Failure) bool { return g.Reason == why })
+		if i < 0 {
+			i, groups = len(groups), append(groups, Failure{Reason: why, Example: message})
+		}
+		if names := groups[i].Nodes; len(names) == 0 || names[len(names)-1] != node {
+			groups[i].Nodes = append(names, node)
+		}
+	}
+	for _, node := range nodes {
+		if node.Phase == api.PhaseFailed {
+			add(node.Name, node.Reason, node.Message)
+		}
+		for _, image := range node.Images {
+			if image.Phase == api.PhaseFailed {
+				add(node.Name, image.Reason, image.Image+": "+image.Message)
+			}
+		}
+	}
+	slices.SortStableFunc(groups, func(a, b Failure) int { return len(b.Nodes) - len(a.Nodes) })
+	return groups
+}
+
+// totals sums the nodes up.
+type totals struct {
+	nodes, succeeded, failed int
+	api.Progress
+	// left is the bytes that unfinished nodes have yet to get.
+	left int64
+}
+
+func total(nodes []jobs.NodeState) (t totals) {
+	for _, node := range nodes {
+		t.nodes, t.BytesDone, t.BytesTotal = t.nodes+1, t.BytesDone+node.BytesDone, t.BytesTotal+node.BytesTotal
+		switch node.Phase {
+		case api.PhaseSucceeded:
+			t.succeeded++
+		case api.PhaseFailed:
+			t.failed++
+		default:
+			t.left += node.BytesTotal - node.BytesDone
+		}
+	}
+	return t
+}
+
+func (t totals) String() string {
+	line := fmt.Sprintf("%d of %s done", t.succeeded, text.Count(t.nodes, "node"))
+	if t.failed > 0 {
+		line += fmt.Sprintf(", %d failed", t.failed)
+	}
+	return line
+}

@@ -1,0 +1,102 @@
+// Package doctor checks what a node depends on, and says what to do about each fault.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drayage.dev/drayage/edge/internal/cri"
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/status"
+	"drayage.dev/drayage/internal/text"
+)
+
+const checkTimeout = time.Minute
+
+type grade string
+
+const (
+	good grade = "ok"
+	// A warning leaves the node working.
+	warning grade = "warning"
+	bad     grade = "FAILED"
+)
+
+type finding struct {
+	subject string
+	grade   grade
+	message string
+}
+
+func found(subject string, g grade, format string, args ...any) finding {
+	return finding{subject, g, fmt.Sprintf(format, args...)}
+}
+
+// visit is one run of the checks.
+type visit struct {
+	dir             nodedir.Dir
+	image, hostsDir string
+
+	config  nodedir.Config
+	state   status.Snapshot
+	runtime *cri.Runtime
+	// skew is the node's clock less a hub's; nil until one has answered.
+	skew *time.Duration
+}
+
+// Command returns edgecore doctor.
+func Command() *cobra.Command {
+	var v visit
+	cmd := &cobra.Command{
+		Use: "doctor", Short: "Check the runtime, disk, clock, proxy and hub, and say what to do",
+		Long:    "Doctor changes nothing, and leaves the node's link alone. It exits with 1 if a check fails.",
+		Example: "  edgecore doctor --image registry.example.com/shop/till:42", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return v.run(cmd) },
+	}
+	cmd.Flags().StringVar((*string)(&v.dir), "root", string(nodedir.Default), "directory of the node's state")
+	cmd.Flags().StringVar(&v.image, "image", "", "ask this image's registry for it too, with no login and no layers")
+	cmd.Flags().StringVar(&v.hostsDir, "registry-hosts-dir", "", "as the daemon's flag")
+	return cmd
+}
+
+func (v *visit) run(cmd *cobra.Command) (err error) {
+	var joinErr error
+	v.config, joinErr = v.dir.JoinedConfig()
+	// The checks must take the service's way out, not this shell's.
+	proxies, envErr := v.dir.Proxies()
+	for name, value := range proxies {
+		envErr = errors.Join(envErr, os.Setenv(name, value))
+	}
+	if v.runtime, err = cri.Dial(cmp.Or(v.config.RuntimeEndpoint, cri.DefaultEndpoint)); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, v.runtime.Close()) }()
+
+	failed := 0
+	for _, check := range []func(context.Context) []finding{
+		func(ctx context.Context) []finding { return v.checkNode(ctx, cmp.Or(joinErr, envErr)) },
+		v.checkRuntime, v.checkProxy, v.checkHubs, v.checkClock, v.checkRegistry,
+	} {
+		ctx, cancel := context.WithTimeout(cmd.Context(), checkTimeout)
+		findings := check(ctx)
+		cancel()
+		for _, f := range findings {
+			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%-8s %-9s %s\n", f.grade, f.subject, text.Printable(f.message)); err != nil {
+				return err
+			}
+			if f.grade == bad {
+				failed++
+			}
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%s failed", text.Count(failed, "check"))
+	}
+	return nil
+}

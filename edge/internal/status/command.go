@@ -1,0 +1,95 @@
+package status
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/internal/reason"
+	"drayage.dev/drayage/internal/text"
+)
+
+// Command returns edgecore status.
+func Command() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "status", Short: "Show this node's link, tasks, progress and policy; it needs no hub",
+		Example: "  edgecore status\n  edgecore status -o json", Args: cobra.NoArgs,
+	}
+	root := cmd.Flags().String("root", string(nodedir.Default), "directory of the node's state")
+	output := cmd.Flags().StringP("output", "o", "table", "table or json")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *output != "table" && *output != "json" {
+			return fmt.Errorf("-o %q: use table or json", *output)
+		}
+		s, err := Read(cmd.Context(), nodedir.Dir(*root))
+		if err != nil {
+			return err
+		}
+		if *output == "json" {
+			encoder := json.NewEncoder(cmd.OutOrStdout())
+			encoder.SetIndent("", "  ")
+			return encoder.Encode(s)
+		}
+		return write(cmd.OutOrStdout(), s, time.Now())
+	}
+	return cmd
+}
+
+func write(w io.Writer, s Snapshot, now time.Time) error {
+	rows := [][]string{{"Node:", s.Node}}
+	switch {
+	case !s.Running:
+		rows = append(rows, []string{"edgecore:", "not running, so this is what it last stored; start it with systemctl start drayage-edgecore"})
+	case s.Link.Connected:
+		rows = append(rows, []string{"Link:", fmt.Sprintf("connected to %s for %s", s.Link.Hub, now.Sub(s.Link.Since).Round(time.Second))})
+	default:
+		rows = append(rows, []string{"Link:", fmt.Sprintf("down (%s); work goes on, and edgecore doctor says more", cmp.Or(s.Link.Error, "dialling"))})
+	}
+	if s.Running {
+		rows = append(rows, []string{"Runtime:", cmp.Or(s.RuntimeError, fmt.Sprintf("up, with its disk %d%% used and a ceiling of %d%%", s.DiskUsedPercent, s.DiskMaxUsedPercent))})
+	}
+	if len(s.PeerAddresses) > 0 {
+		rows = append(rows, []string{"Peers:", "served on " + strings.Join(s.PeerAddresses, ", ")})
+	}
+	rows = append(rows, []string{"Policy:", policyLine(s.Policy)}, []string{"Used:", text.Bytes(s.Policy.UsedBytes) + " with registries in " + cmp.Or(s.Policy.Month, "this month")})
+	if s.Policy.Hold != "" {
+		rows = append(rows, []string{"Held:", s.Policy.Hold})
+	}
+	if len(s.Tasks) == 0 {
+		rows = append(rows, []string{"Tasks:", "none"})
+	} else {
+		rows = append(rows, nil, []string{"DELIVERY", "IMAGE", "PHASE", "BYTES", "MESSAGE"})
+	}
+	for _, task := range s.Tasks {
+		for _, image := range task.Images {
+			switch {
+			case task.Keep && image.Phase == "Succeeded":
+				image.Phase = "Kept"
+			case task.Suspended && image.Phase != "Succeeded" && image.Phase != "Failed":
+				image.Phase = "Suspended"
+			}
+			rows = append(rows, []string{task.Delivery, image.Image, image.Phase, text.Progress(image.BytesDone, image.BytesTotal), reason.Line(image.Reason, image.Message)})
+		}
+	}
+	return text.Table(w, rows)
+}
+
+func policyLine(p Policy) string {
+	limits := p.Schedules
+	if p.BytesPerSecond > 0 {
+		limits = append(limits, text.Bytes(p.BytesPerSecond)+"/s")
+	}
+	if p.MonthlyBytes > 0 {
+		limits = append(limits, text.Bytes(p.MonthlyBytes)+" a month")
+	}
+	if p.DiskMaxUsedPercent > 0 {
+		limits = append(limits, fmt.Sprintf("disk up to %d%%", p.DiskMaxUsedPercent))
+	}
+	return cmp.Or(strings.Join(limits, "; "), "none")
+}

@@ -1,0 +1,82 @@
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/store"
+	"drayage.dev/drayage/pkg/messages"
+)
+
+const socketTimeout = 5 * time.Second
+
+// Server writes a Snapshot to each caller of the socket in the node's directory.
+type Server struct {
+	Dir  nodedir.Dir
+	Take func() Snapshot
+}
+
+// shortPath reaches the socket through its open directory, since a socket's own path may be only 107 bytes long.
+func shortPath(dir *os.File, socket string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket))
+}
+
+// Run serves until ctx is done.
+func (s Server) Run(ctx context.Context) (err error) {
+	dir, err := os.Open(string(s.Dir))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, dir.Close()) }()
+	// The directory's lock is held, so any socket there is a killed edgecore's.
+	if err := os.RemoveAll(s.Dir.Socket()); err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", shortPath(dir, s.Dir.Socket()))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = listener.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for err = os.Chmod(s.Dir.Socket(), 0o600); err == nil; {
+		var conn net.Conn
+		if conn, err = listener.Accept(); err == nil {
+			// The caller sees a failure itself.
+			_ = errors.Join(conn.SetDeadline(time.Now().Add(socketTimeout)), json.NewEncoder(conn).Encode(s.Take()), conn.Close())
+		}
+	}
+	return err
+}
+
+// Read asks edgecore, or else reads what it has stored.
+func Read(ctx context.Context, root nodedir.Dir) (s Snapshot, _ error) {
+	config, err := root.JoinedConfig()
+	if err != nil {
+		return s, err
+	}
+	dir, err := os.Open(string(root))
+	if err != nil {
+		return s, err
+	}
+	defer func() { _ = dir.Close() }() // It was only read.
+	if conn, err := (&net.Dialer{Timeout: socketTimeout}).DialContext(ctx, "unix", shortPath(dir, root.Socket())); err == nil {
+		if err := errors.Join(conn.SetDeadline(time.Now().Add(socketTimeout)), json.NewDecoder(conn).Decode(&s), conn.Close()); err != nil {
+			return s, fmt.Errorf("edgecore is running and does not answer (%w); see its log, or restart it", err)
+		}
+		return s, nil
+	}
+
+	parts := Parts{Node: config.NodeName, Policy: &messages.Policy{}, Usage: &messages.Usage{}}
+	err = store.Peek(ctx, root.Database(), func(db *store.Store) (err error) {
+		parts.Records, err = db.Load()
+		return errors.Join(err, db.Get("policy", parts.Policy), db.Get("usage", parts.Usage))
+	})
+	return Of(parts), err
+}
