@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: dist.sh VERSION [native]
-# Writes a release to dist/. DIST_GOFLAGS are further flags for go build.
+# Writes a release to dist/, or a native one for the tests to bin/dist/.
+# DIST_GOFLAGS are further flags for go build.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,8 +9,9 @@ export VERSION=$1 SEMVER=${1#v}
 # dpkg and Helm take no bare commit as a version.
 [[ $SEMVER =~ ^[0-9]+\.[0-9]+\.[0-9]+ ]] || SEMVER=0.0.0-g$1
 
-work=dist/.work
-rm -rf dist
+out=${2:+bin/}dist
+work=$out/.work
+rm -rf $out
 mkdir -p $work
 # goreleaser packs a link only if it leads somewhere.
 touch $work/dray
@@ -17,23 +19,23 @@ ln -s dray $work/kubectl-dray
 
 edit=
 if [ "${2:-}" = native ]; then
-	edit="s/&targets .*/\&targets [$(go env GOOS)_$(go env GOARCH)]/; s|CC=.*|CC=$(go env CC)|"
+	edit="s/&targets .*/\&targets [$(go env GOOS)_$(go env GOARCH)]/; s|CC=.*|CC=$(go env CC)|; s|dist/.work|$work|"
 	# make build compiles everything with cgo, and then only the C linker links statically.
 	edit+="; s/CGO_ENABLED=0/CGO_ENABLED=1/; s/-extldflags/-linkmode=external &/"
 fi
 sed "$edit" build/goreleaser.yaml >$work/goreleaser.yaml
 # A snapshot needs no tag, remote or forge, and publishes nothing.
 GOFLAGS="$(go env GOFLAGS) ${DIST_GOFLAGS:-}" goreleaser release --snapshot --timeout 2h --config $work/goreleaser.yaml
-mv $work/out/*.tar.gz $work/out/*.deb dist
+mv $work/out/*.tar.gz $work/out/*.deb $out
 
 go build -o $work/image ./build/image
-$work/image -tag "$VERSION" -user 65532:65532 -o "dist/cloudcore_$SEMVER.oci.tar" $work/out/cloudcore_*/cloudcore
-$work/image -tag "$VERSION" -user 0:0 -o "dist/edgecore_$SEMVER.oci.tar" $work/out/edgecore_*/edgecore $work/out/join-once_*/join-once
+$work/image -tag "$VERSION" -user 65532:65532 -o "$out/cloudcore_$SEMVER.oci.tar" $work/out/cloudcore_*/cloudcore
+$work/image -tag "$VERSION" -user 0:0 -o "$out/edgecore_$SEMVER.oci.tar" $work/out/edgecore_*/edgecore $work/out/join-once_*/join-once
 
 cp -RL build/chart $work/chart
-helm package $work/chart --version "$SEMVER" --app-version "$VERSION" --destination dist
+helm package $work/chart --version "$SEMVER" --app-version "$VERSION" --destination $out
 
 rm -r $work
-cd dist
+cd $out
 sums=$(sha256sum -- *)
 echo "$sums" | tee checksums.txt

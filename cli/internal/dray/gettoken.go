@@ -1,6 +1,7 @@
 package dray
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,8 +110,12 @@ func gettoken(cmd *cobra.Command, f *clusterFlags, o gettokenOptions) error {
 			hubs = hub[cluster.AddressesKey]
 		}
 		if server, err := url.Parse(s.config.Host); err == nil && strings.HasPrefix(hubs, ":") {
-			hubs = net.JoinHostPort(server.Hostname(), hubs[1:])
-			cmd.PrintErrln("Notice: cloudcore has no --advertise-address, so this command guesses the API server's host.")
+			var service corev1.Service
+			// There may be none, or no right to read it.
+			_ = s.Get(cmd.Context(), client.ObjectKey{Namespace: s.cloudNamespace, Name: "cloudcore"}, &service)
+			var guess string
+			hubs, guess = guessHub(&service, server.Hostname(), hubs[1:])
+			cmd.PrintErrf("Notice: cloudcore has no --advertise-address, so this command guesses %s.\n", guess)
 		}
 		if line, err = joinCommand(hubs, t); err != nil {
 			return err
@@ -124,6 +129,19 @@ func gettoken(cmd *cobra.Command, f *clusterFlags, o gettokenOptions) error {
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), line)
 	return err
+}
+
+// guessHub gives the likeliest address of a hub that knows only its port, and what the guess is.
+func guessHub(service *corev1.Service, apiHost, port string) (hub, guess string) {
+	if ports := service.Spec.Ports; len(ports) > 0 {
+		if ingress := service.Status.LoadBalancer.Ingress; len(ingress) > 0 {
+			return net.JoinHostPort(cmp.Or(ingress[0].Hostname, ingress[0].IP), fmt.Sprint(ports[0].Port)), "its Service's load balancer"
+		}
+		if ports[0].NodePort != 0 {
+			return net.JoinHostPort(apiHost, fmt.Sprint(ports[0].NodePort)), "the API server's host and its Service's node port"
+		}
+	}
+	return net.JoinHostPort(apiHost, port), "the API server's host"
 }
 
 // joinCommand is for pasting into a root shell, so the addresses are checked.

@@ -12,8 +12,8 @@ import (
 )
 
 func TestChecksumsCoverTheRelease(t *testing.T) {
-	checked := run(t, "env", "-C", harness.Repo("dist"), "LC_ALL=C", "sha256sum", "--check", "checksums.txt")
-	files, err := os.ReadDir(harness.Repo("dist"))
+	checked := run(t, "env", "-C", harness.Repo("bin", "dist"), "LC_ALL=C", "sha256sum", "--check", "checksums.txt")
+	files, err := os.ReadDir(harness.Repo("bin", "dist"))
 	harness.Must(t, err)
 	for _, file := range files {
 		if file.Name() != "checksums.txt" {

@@ -28,7 +28,7 @@ func one(t *testing.T, pattern string) string {
 
 func artifact(t *testing.T, pattern string) string {
 	t.Helper()
-	return one(t, harness.Repo("dist", pattern))
+	return one(t, harness.Repo("bin", "dist", pattern))
 }
 
 // useArchive unpacks the archive outside the checkout, and has the harness run its programs.
