@@ -32,7 +32,7 @@ dist-native:
 	@build/tools.sh "$(TOOLS)" goreleaser helm
 	$(TOOLS_ENV) build/dist.sh "$(VERSION)" native
 
-demo: root build cluster-tools ## Run a cluster and three nodes here (IMAGE=ref pulls yours, KEEP=1 leaves it running)
+demo: root build cluster-tools ## Run a cluster and six nodes here (IMAGE=ref pulls yours, KEEP=1 leaves it running)
 	@go build -o bin/demo ./test/demo
 	@$(TOOLS_ENV) bin/demo
 

@@ -10,7 +10,6 @@ buf=1.66.0
 controller_gen=v0.23.0
 protoc_gen_go=v1.36.12
 setup_envtest=v0.25.3
-prometheus=2.34.0
 helm=4.2.0
 goreleaser=2.11.2
 
@@ -87,14 +86,6 @@ prebuilt() {
 	fi
 }
 
-promtool() {
-	if have micromamba; then
-		from_conda promtool "prometheus-$prometheus" "prometheus=$prometheus"
-	else
-		from_debian promtool prometheus 2. promtool
-	fi
-}
-
 # A browser needs too many libraries to be unpacked on its own.
 chromium() {
 	if ! type -P chromium >/dev/null && have apt-get; then
@@ -130,7 +121,7 @@ for tool; do
 	x86_64-linux-gnu-gcc) cross_gcc "$tool" amd64 ;;
 	aarch64-linux-gnu-gcc) cross_gcc "$tool" arm64 ;;
 	arm-linux-gnueabihf-gcc) cross_gcc "$tool" armhf ;;
-	promtool) promtool ;;
+	promtool) from_debian promtool prometheus 2. promtool ;;
 	chromium) chromium ;;
 	golangci-lint) prebuilt golangci-lint $golangci_lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
 	*)

@@ -17,7 +17,7 @@ import (
 const TokenType = "drayage.dev/join-token" //nolint:gosec // A type, not a credential.
 
 const (
-	tokenPrefix  = "drayage-token-"
+	tokenPrefix  = "drayage-token-" //nolint:gosec // A name, not a credential.
 	tokenHashKey = "sha256"
 	tokenTTLKey  = "ttl"
 	// A bound token keeps its hash under this key with its terms, so that a hub

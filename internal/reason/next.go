@@ -3,7 +3,7 @@ package reason
 // NextStep says what to do about a reason, for where many nodes share one. It
 // is empty for a wait that needs nothing.
 func NextStep(reason string) string {
-	return map[string]string{
+	return map[string]string{ //nolint:gosec // Advice about secrets is no secret.
 		InvalidSpec:         "edit the job as its message says; dray lint -f checks a manifest",
 		InvalidSecret:       "mend the pull secret, then run dray retry",
 		NoMatchingNodes:     "compare the selector with dray nodes -o wide",

@@ -106,17 +106,21 @@ func (f *fleet) crowd() []row {
 		jobs = append(jobs, f.job(images, group(i)))
 	}
 	finish := f.submit(jobs...)
-	var small samples
+	var small, large samples
+	peak := peakMemory(f.t, f.cloud.PID(), func() { small, large = f.smallJobs(), finish() })
+	f.t.Logf("  the large jobs took %s, and the small ones %s", large, small)
+	f.requireDelivered(len(large)*smallFleet + len(small))
+	return []row{
+		{"101 jobs at once, largest object", "", fmt.Sprintf("all end in %.0f s, peak %.0f MB", slices.Max(large).Seconds(), peak), float64(f.largestObject()) / harness.KiB, 1024, "%.0f KiB"},
+		{"  slowest small job among them", "", small.String(), float64(slices.Max(small)) / float64(large.median()), starvedShare, "%.2f× their median"},
+	}
+}
+
+func (f *fleet) smallJobs() (small samples) {
 	for range 7 {
 		one := f.job(1, func(t *kubeedge.ImagePrePullTemplate) { t.LabelSelector, t.NodeNames = nil, []string{"shop-00000"} })
 		small = append(small, f.submit(one)()...)
 		wake.Sleep(f.t.Context(), 10*time.Second)
 	}
-	large := finish()
-	f.t.Logf("  the large jobs took %s, and the small ones %s", large, small)
-	f.requireDelivered(len(large)*smallFleet + len(small))
-	return []row{
-		{"101 jobs at once, largest object", "", fmt.Sprintf("all end in %.0f s", slices.Max(large).Seconds()), float64(f.largestObject()) / harness.KiB, 1024, "%.0f KiB"},
-		{"  slowest small job among them", "", small.String(), float64(slices.Max(small)) / float64(large.median()), starvedShare, "%.2f× their median"},
-	}
+	return small
 }

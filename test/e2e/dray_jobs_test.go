@@ -128,7 +128,7 @@ func TestDraySteersEveryKindOfJob(t *testing.T) {
 
 		do("pause", "paused")
 		gate.AwaitHeld(0)
-		j.awaitReason(0, "Paused")
+		j.awaitReason("Paused")
 		w.contains(squeezed(w.dray("list").Run(w)), j.name+" "+kind+" Paused 0/1")
 		do("resume", "resumed")
 		gate.AwaitHeld(1)

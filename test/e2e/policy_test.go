@@ -47,9 +47,10 @@ func (w *world) window(from time.Duration) (fields, opens string) {
 		zone, start.Format("Mon"), start.Format("15:04"), start.Add(2*time.Hour).Format("15:04")), start.Format("2006-01-02 15:04")
 }
 
-func (j job) awaitReason(node int, reason string) string {
+// awaitReason gives the message of the job's first node.
+func (j job) awaitReason(reason string) string {
 	j.Helper()
-	return j.awaitView(func(v view) bool { return len(v.Nodes) > node && v.Nodes[node].Reason == reason }).Nodes[node].Message
+	return j.awaitView(func(v view) bool { return len(v.Nodes) > 0 && v.Nodes[0].Reason == reason }).Nodes[0].Message
 }
 
 // withinRate requires that ten seconds' bytes do not come much sooner, once the connections' buffers are full.
@@ -105,7 +106,7 @@ func TestTransferPausesOutsideItsWindowWithOrWithoutAHub(t *testing.T) {
 
 	closed, opens := w.window(30 * time.Hour)
 	w.policy("night", "kind: ship", "%s", closed)
-	w.contains(j.awaitReason(0, "OutsideWindow"), "until", opens)
+	w.contains(j.awaitReason("OutsideWindow"), "until", opens)
 	gate.AwaitHeld(0)
 	gate.Open()
 	before := w.registry.LayerBytes(image)
@@ -125,7 +126,7 @@ func TestTransferPausesOutsideItsWindowWithOrWithoutAHub(t *testing.T) {
 	other, free := w.registry.Push("other:1", small), w.node("b")
 	both := w.deliver("both", "images: [%q], nodeNames: [%s, %s], parallelism: 1", other.Ref, held.Name, free.Name)
 	both.awaitView(func(v view) bool { return v.Succeeded == 1 })
-	w.contains(both.awaitReason(0, "OutsideWindow"), opens)
+	w.contains(both.awaitReason("OutsideWindow"), opens)
 	if sent := w.registry.LayerBytes(image) + w.registry.LayerBytes(other); sent != before+other.Size {
 		t.Fatalf("%d layer bytes were sent outside the window", sent-before-other.Size)
 	}
@@ -146,7 +147,7 @@ func TestTransferStopsAtTheMonthsAllowance(t *testing.T) {
 	w.awaitPolicies(1, node)
 	j := w.send("j", image, node)
 	year, month, _ := time.Now().UTC().Date()
-	w.contains(j.awaitReason(0, "AllowanceSpent"), time.Date(year, month+1, 1, 0, 0, 0, 0, time.UTC).Format("2006-01-02 15:04 MST"))
+	w.contains(j.awaitReason("AllowanceSpent"), time.Date(year, month+1, 1, 0, 0, 0, 0, time.UTC).Format("2006-01-02 15:04 MST"))
 	spent := func(s api.EdgeNodeStatus) bool {
 		return s.Usage.Bytes >= allowance && meta.IsStatusConditionTrue(s.Conditions, api.ConditionHeld)
 	}
@@ -177,8 +178,8 @@ func TestPolicyLowersTheDiskCeilingAndBarsNamespaces(t *testing.T) {
 		t.Fatalf("the policy is %+v", status.Policy)
 	}
 
-	kept.awaitReason(0, "NamespaceNotAllowed")
-	w.deliver("named", "images: [%q], nodeNames: [%s]", image.Ref, node.Name).awaitReason(0, "NamespaceNotAllowed")
+	kept.awaitReason("NamespaceNotAllowed")
+	w.deliver("named", "images: [%q], nodeNames: [%s]", image.Ref, node.Name).awaitReason("NamespaceNotAllowed")
 	w.contains(w.send("cluster", image, node).fails("InsufficientDisk").Reason, "ceiling is 3%")
 	w.sentNothing(image)
 	v := w.deliver("selected", "images: [%q], nodeSelector: {matchLabels: {test: %s}}", image.Ref, w.id).awaitView(func(v view) bool { return v.Phase.Ended() })
@@ -205,7 +206,7 @@ func TestPolicyThatCannotBeEnforcedStopsThePull(t *testing.T) {
 
 	t.Log("an edgecore from before policies is told to leave its task alone")
 	conn := old.Connect()
-	w.contains(w.deliver("old", "images: [%q], nodeNames: [%s]", image.Ref, old.Name).awaitReason(0, "PolicyUnenforceable"), "upgrade edgecore")
+	w.contains(w.deliver("old", "images: [%q], nodeNames: [%s]", image.Ref, old.Name).awaitReason("PolicyUnenforceable"), "upgrade edgecore")
 	var frame messages.HubFrame
 	for len(frame.GetTasks().GetTasks()) == 0 {
 		w.must(conn.Receive(&frame))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,9 +23,6 @@ import (
 	"drayage.dev/drayage/internal/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
-
-// leaseAllowance is a hub Lease's life, and a minute for the user's clock.
-const leaseAllowance = 90 * time.Second
 
 // nodeList is the JSON of dray nodes. Fields are only ever added.
 type nodeList struct {
@@ -82,17 +80,14 @@ func (s *session) nodes(ctx context.Context) (nodeList, error) {
 	if err := s.List(ctx, &nodes); err != nil {
 		return list, err
 	}
-	// With every cloudcore down, nobody is left to mark the nodes offline.
 	var leases coordinationv1.LeaseList
 	leaseErr := s.List(ctx, &leases, client.InNamespace(s.cloudNamespace), client.HasLabels{cluster.HubLeaseLabel})
 	if leaseErr != nil && !apierrors.IsForbidden(leaseErr) {
 		return list, leaseErr
 	}
 	lapsed := map[string]time.Time{}
-	for _, lease := range leases.Items {
-		if spec := lease.Spec; spec.HolderIdentity != nil && spec.RenewTime != nil && time.Since(spec.RenewTime.Time) > leaseAllowance {
-			lapsed[*spec.HolderIdentity] = spec.RenewTime.Time
-		}
+	for i := range leases.Items {
+		maps.Copy(lapsed, cluster.LapsedHubs(time.Now(), &leases.Items[i]))
 	}
 
 	for _, node := range nodes.Items {

@@ -50,8 +50,11 @@ func Read(paths []string, recursive bool, stdin io.Reader) (documents []Document
 }
 
 func filesOf(path string, recursive bool) (files []string, _ error) {
-	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
-		return []string{path}, nil // Opening it says what is wrong.
+	if path == "-" {
+		return []string{path}, nil
+	}
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return []string{path}, err
 	}
 	err := fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {

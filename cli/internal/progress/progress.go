@@ -51,7 +51,7 @@ func Failures(nodes []jobs.NodeState) (groups []Failure) {
 			i, groups = len(groups), append(groups, Failure{Reason: why, Example: message})
 		}
 		if names := groups[i].Nodes; len(names) == 0 || names[len(names)-1] != node {
-			groups[i].Nodes = append(names, node)
+			groups[i].Nodes = append(groups[i].Nodes, node)
 		}
 	}
 	for _, node := range nodes {

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"drayage.dev/drayage/internal/cluster"
 	"drayage.dev/drayage/internal/reason"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
@@ -46,7 +47,7 @@ type node struct {
 // newFleet takes from before, which may be nil, the deliveries that have not changed.
 func newFleet(in readings, before *fleet, now time.Time) *fleet {
 	f := &fleet{status: statusOf(in, now), deliveries: joinDeliveries(in, before), byName: make(map[string]*node, len(in.nodes.objects))}
-	twins, lapsed := map[string]map[string]string{}, lapsedHubs(in.leases.objects, now)
+	twins, lapsed := map[string]map[string]string{}, cluster.LapsedHubs(now, in.leases.objects...)
 	for _, twin := range in.twins.objects {
 		twins[twin.Name] = twin.Labels
 	}
@@ -83,6 +84,9 @@ func joinDeliveries(in readings, before *fleet) (all []*delivery) {
 		owned[owner] = append(owned[owner], *slice)
 	}
 	for _, object := range in.deliveries.objects {
+		if object.Spec.CheckOnly {
+			continue // A question from dray ready is no work, and its no is no failure.
+		}
 		own := slices.DeleteFunc(owned[object.UID], func(slice api.ImageDeliverySlice) bool { return slice.Namespace != object.Namespace })
 		versions := []string{object.ResourceVersion}
 		for i := range own {

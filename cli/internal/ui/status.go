@@ -10,11 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"drayage.dev/drayage/internal/cluster"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
-
-// leaseAllowance is a hub Lease's life, and a minute for the user's clock.
-const leaseAllowance = 90 * time.Second
 
 // How far the page can be believed.
 const (
@@ -53,7 +51,7 @@ func statusOf(in readings, now time.Time) status {
 		s.Notices = append(s.Notices, "You may not list and watch EdgeNodes, so only the deliveries' nodes are shown, without their sites.")
 		in.nodes.err = nil
 	}
-	if in.leases.err == nil && len(lapsedHubs(in.leases.objects, now)) == len(in.leases.objects) {
+	if in.leases.err == nil && len(cluster.LapsedHubs(now, in.leases.objects...)) == len(in.leases.objects) {
 		s.Notices = append(s.Notices, "No cloudcore is running, so nodes cannot report. Start one, or check --cloudcore-namespace and this machine's clock.")
 	}
 
@@ -77,16 +75,4 @@ func explain(err error) string {
 		return "Drayage is not installed in this cluster. Check the context, or install it."
 	}
 	return fmt.Sprintf("The cluster is out of reach: %v. dray keeps trying.", err)
-}
-
-// lapsedHubs gives when each dead hub was last alive. With every cloudcore
-// down, nobody is left to mark its nodes offline.
-func lapsedHubs(leases []*coordinationv1.Lease, now time.Time) map[string]time.Time {
-	lapsed := map[string]time.Time{}
-	for _, lease := range leases {
-		if spec := lease.Spec; spec.HolderIdentity != nil && spec.RenewTime != nil && now.Sub(spec.RenewTime.Time) > leaseAllowance {
-			lapsed[*spec.HolderIdentity] = spec.RenewTime.Time
-		}
-	}
-	return lapsed
 }

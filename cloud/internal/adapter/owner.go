@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -12,8 +13,8 @@ import (
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
 
-// NewDelivery makes the delivery that owner owns.
-func NewDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, cloudNamespace string) *api.ImageDelivery {
+// newDelivery makes the delivery that owner owns.
+func newDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, cloudNamespace string) *api.ImageDelivery {
 	key := cluster.DeliveryOf(owner, cloudNamespace)
 	d := &api.ImageDelivery{Spec: spec}
 	d.Namespace, d.Name, d.OwnerReferences = key.Namespace, key.Name, kube.OwnedBy(owner)
@@ -23,9 +24,22 @@ func NewDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, c
 	return d
 }
 
-// KeepOwnFields carries over what users set on a delivery itself, because its
+// Align gives an owner's delivery the spec, and reports whether it had it
+// already. d is the cached delivery, with no UID if there is none.
+func Align(ctx context.Context, c *kube.Cluster, owner *unstructured.Unstructured, d *api.ImageDelivery, spec api.ImageDeliverySpec) (had bool, _ error) {
+	switch keepOwnFields(&spec, d); {
+	case d.UID == "":
+		return false, client.IgnoreAlreadyExists(c.Live.Create(ctx, newDelivery(owner, spec, c.Namespace)))
+	case equality.Semantic.DeepEqual(d.Spec, spec):
+		return true, nil
+	}
+	d.Spec = spec
+	return false, c.Live.Update(ctx, d)
+}
+
+// keepOwnFields carries over what users set on a delivery itself, because its
 // owner has no field for it.
-func KeepOwnFields(spec *api.ImageDeliverySpec, d *api.ImageDelivery) {
+func keepOwnFields(spec *api.ImageDeliverySpec, d *api.ImageDelivery) {
 	spec.RetryFailed, spec.Reclaim = d.Spec.RetryFailed, d.Spec.Reclaim && spec.Keep
 	spec.Paused, spec.CancelRun = d.Spec.Paused, d.Spec.CancelRun
 	spec.MaxSites, spec.MaxNodesPerSite = d.Spec.MaxSites, d.Spec.MaxNodesPerSite

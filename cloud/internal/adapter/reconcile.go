@@ -54,7 +54,7 @@ func (a *adapter[J]) reconcile(ctx context.Context, key client.ObjectKey, later 
 	}
 
 	expiry := a.kind.Expiry(p.job)
-	if expiry.IsZero() || time.Now().Before(expiry) {
+	if !kube.Due(expiry) {
 		return kube.Until(expiry), nil
 	}
 	return 0, a.jobs.Delete(ctx, p.stored)
@@ -68,28 +68,23 @@ func (p pair[J]) follow(ctx context.Context, specErr error) (bool, error) {
 		return true, nil // Upstream finished it, or someone has tidied its delivery away.
 	}
 	spec, err := p.kind.Spec(p.job)
-	KeepOwnFields(&spec, d)
-	switch err = cmp.Or(specErr, err); {
-	case err != nil:
+	if err = cmp.Or(specErr, err); err != nil {
 		return true, p.refuse(ctx, err)
-	case d.UID == "":
-		err = client.IgnoreAlreadyExists(p.cluster.Live.Create(ctx, NewDelivery(p.stored, spec, p.cluster.Namespace)))
-	case !equality.Semantic.DeepEqual(d.Spec, spec):
-		d.Spec = spec
-		err = p.cluster.Live.Update(ctx, d)
+	}
+	switch aligned, err := Align(ctx, p.cluster, p.stored, d, spec); {
+	case apierrors.IsInvalid(err):
+		return true, p.refuse(ctx, err)
+	case !aligned || d.Status.ObservedGeneration != d.Generation:
+		return false, err
 	case p.later != nil && kube.Large(pullsOf(d)) && !d.Status.Phase.Ended():
 		p.later()
-	case d.Status.ObservedGeneration == d.Generation:
-		parts, err := p.cluster.SlicesOf(ctx, client.ObjectKeyFromObject(d))
-		if err != nil {
-			return false, err
-		}
-		return true, p.writeStatus(ctx, d.Status, jobs.States(d, parts))
+		return false, nil
 	}
-	if apierrors.IsInvalid(err) {
-		return true, p.refuse(ctx, err)
+	parts, err := p.cluster.SlicesOf(ctx, client.ObjectKeyFromObject(d))
+	if err != nil {
+		return false, err
 	}
-	return false, err
+	return true, p.writeStatus(ctx, d.Status, jobs.States(d, parts))
 }
 
 // refuse fails a job whose spec gives no delivery, and stops any that it had.

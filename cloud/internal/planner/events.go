@@ -14,7 +14,7 @@ import (
 func (t *term) announce(d *api.ImageDelivery, before api.ImageDeliveryStatus) {
 	now := d.Status
 	switch {
-	case d.Spec.CheckOnly || (now.Run == before.Run && now.Phase == before.Phase):
+	case now.Run == before.Run && now.Phase == before.Phase:
 	case now.Phase == api.PhaseSucceeded:
 		t.event(d, corev1.EventTypeNormal, string(now.Phase), now.Message)
 	case now.Phase == api.PhaseFailed:

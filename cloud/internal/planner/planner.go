@@ -98,15 +98,12 @@ func (t *term) reconcile(ctx context.Context, key client.ObjectKey) (time.Durati
 		if d.UID == "" {
 			return 0, nil
 		}
-		if ttl, ended := d.Spec.TTLSecondsAfterFinished, d.Status.CompletionTime; ttl != nil && ended != nil {
-			expiry := ended.Add(time.Duration(*ttl) * time.Second)
-			if !in.Now.Before(expiry) {
-				// A retry may have come since the cache was read.
-				return 0, client.IgnoreNotFound(t.Cluster.Live.Delete(ctx, d, client.Preconditions{ResourceVersion: &d.ResourceVersion}))
-			}
-			return kube.Until(expiry), t.writeStatus(ctx, d, jobs.Plan(in).Status)
+		expiry := kube.Expiry(d.Status.CompletionTime, d.Spec.TTLSecondsAfterFinished)
+		if kube.Due(expiry) {
+			// A retry may have come since the cache was read.
+			return 0, client.IgnoreNotFound(t.Cluster.Live.Delete(ctx, d, client.Preconditions{ResourceVersion: &d.ResourceVersion}))
 		}
-		return 0, t.writeStatus(ctx, d, jobs.Plan(in).Status)
+		return kube.Until(expiry), t.writeStatus(ctx, d, jobs.Plan(in).Status)
 	}
 
 	if current, err := t.ledger.current(ctx, d, slices); !current {
@@ -199,7 +196,10 @@ func (t *term) writeStatus(ctx context.Context, d *api.ImageDelivery, status api
 	if err := t.Metrics.Time(metrics.Status, func() error { return t.Cluster.Live.Status().Update(ctx, d) }); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	t.Metrics.Advanced(before, status)
-	t.announce(d, before)
+	// A question from dray ready is no work, and its no is no failure.
+	if !d.Spec.CheckOnly {
+		t.Metrics.Advanced(before, status)
+		t.announce(d, before)
+	}
 	return nil
 }

@@ -141,15 +141,13 @@ func (w *worker) awaitTurn(ctx context.Context, image int) bool {
 
 func (w *worker) checkLoad(ctx context.Context, task *messages.Task) error {
 	// A busy day must not fail a task that waits for the night.
-	if held := w.Policy.Hold() != nil; held {
-		return nil
-	}
-	if task.GetCheckMemory() {
+	free := w.Policy.Hold() == nil
+	if free && task.GetCheckMemory() {
 		if err := w.Load.CheckMemory(); err != nil {
 			return err
 		}
 	}
-	if task.GetCheckCpu() {
+	if free && task.GetCheckCpu() {
 		return w.Load.CheckCPU(ctx)
 	}
 	return nil

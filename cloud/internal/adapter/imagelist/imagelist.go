@@ -98,11 +98,7 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	if !equality.Semantic.DeepEqual(before, list.Status) {
 		return 0, c.lists.WriteStatus(ctx, stored, list)
 	}
-	ttl := list.Spec.CompletionPolicy.TTLSecondsAfterFinished
-	if ttl == nil || list.Status.CompletionTime == nil {
-		return 0, nil
-	}
-	if expiry := list.Status.CompletionTime.Add(time.Duration(*ttl) * time.Second); time.Now().Before(expiry) {
+	if expiry := kube.Expiry(list.Status.CompletionTime, list.Spec.CompletionPolicy.TTLSecondsAfterFinished); !kube.Due(expiry) {
 		return kube.Until(expiry), nil
 	}
 	return 0, c.lists.Delete(ctx, stored)

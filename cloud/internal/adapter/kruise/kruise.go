@@ -105,9 +105,5 @@ func (Kind) Verdict(job *kruise.ImagePullJob) (bool, string) {
 
 // Expiry implements adapter.Kind.
 func (Kind) Expiry(job *kruise.ImagePullJob) time.Time {
-	ttl := job.Spec.CompletionPolicy.TTLSecondsAfterFinished
-	if ttl == nil || job.Status.CompletionTime == nil {
-		return time.Time{}
-	}
-	return job.Status.CompletionTime.Add(time.Duration(*ttl) * time.Second)
+	return kube.Expiry(job.Status.CompletionTime, job.Spec.CompletionPolicy.TTLSecondsAfterFinished)
 }

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -105,15 +104,10 @@ func (f *follower) reconcile(ctx context.Context, key client.ObjectKey) (time.Du
 	}
 
 	spec, err := specOf(workload, pod, account.ImagePullSecrets)
-	switch adapter.KeepOwnFields(&spec, d); {
-	case err != nil:
+	if err != nil {
 		return 0, f.refuse(ctx, workload, d, err)
-	case d.UID == "":
-		err = client.IgnoreAlreadyExists(f.cluster.Live.Create(ctx, adapter.NewDelivery(workload, spec, f.cluster.Namespace)))
-	case !equality.Semantic.DeepEqual(d.Spec, spec):
-		d.Spec = spec
-		err = f.cluster.Live.Update(ctx, d)
 	}
+	_, err = adapter.Align(ctx, f.cluster, workload, d, spec)
 	if apierrors.IsInvalid(err) {
 		return 0, f.refuse(ctx, workload, d, err)
 	}
