@@ -62,6 +62,6 @@ func reset(ctx context.Context, dir nodedir.Dir, system systemd, out io.Writer) 
 		_ = os.Remove(root) // It stays if someone has put files of their own in it.
 	}
 	say(out, "Removed the node from %s. Its images stay in the runtime.", dir)
-	say(out, "Free its name with: kubectl delete edgenode %s", cmp.Or(config.NodeName, "NAME"))
+	say(out, "Free its name with: dray nodes remove %s", cmp.Or(config.NodeName, "NAME"))
 	return nil
 }

@@ -56,7 +56,7 @@ func (s jobSummary) settled() bool {
 // verdict is the error of a job that has settled and did not succeed.
 func (s jobSummary) verdict() error {
 	if s.Phase == api.PhaseFailed || (s.Keep && (s.Failed > 0 || s.Desired == 0)) {
-		return fmt.Errorf("%s failed: %s", s.Name, reason.Line(s.Reason, s.Message))
+		return fmt.Errorf("%s failed (%s)", s.Name, cmp.Or(s.Reason, s.Message))
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/distribution/reference"
 )
@@ -86,7 +87,8 @@ func (s *search) walk(value any, path Path) {
 }
 
 func (s *search) isJob() bool {
-	return slices.Contains([]string{"ImageDelivery", "ImagePrePullJob", "ImagePullJob", "ImageListPullJob"}, s.Text("kind"))
+	kind := strings.ToLower(s.Text("kind"))
+	return kind == "imagedelivery" || strings.HasSuffix(kind, "pulljob")
 }
 
 // add fails on a value that is no image only where it must be one.
