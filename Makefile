@@ -8,7 +8,7 @@ COMMANDS  := ./cloud/cmd/cloudcore ./edge/cmd/edgecore ./cli/cmd/dray
 GENERATED := build/crds pkg/apis pkg/messages
 TOOLS_ENV := PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: help build install uninstall dist dist-native demo test test-release test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools e2e-tools
+.PHONY: help build install uninstall dist dist-native demo test test-release test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools e2e-tools downloads
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -94,3 +94,6 @@ cluster-tools:
 
 e2e-tools: cluster-tools
 	@build/tools.sh "$(TOOLS)" promtool chromium
+
+downloads:
+	@build/tools.sh "$(TOOLS)" kube-apiserver etcd kubectl promtool chromium goreleaser helm containerd-1.6 docker-registry golangci-lint buf

@@ -244,8 +244,8 @@ spec:
                 type: integer
               paused:
                 description: |-
-                  Paused stops every transfer, and keeps its bytes. It may be set on a
-                  delivery that a job or a workload owns.
+                  Paused stops transfers and keeps their bytes. A node that has had a kept
+                  image still repairs it. It may be set on a delivery that a job or a workload owns.
                 type: boolean
               placement:
                 description: Placement selects the joined nodes on which a Pod could

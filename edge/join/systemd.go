@@ -14,7 +14,7 @@ import (
 	"drayage.dev/drayage/internal/text"
 )
 
-const unitName = "drayage-edgecore.service"
+const unitName = nodedir.UnitName
 
 // The environment file may hold a proxy's password, so it is not in the unit,
 // which anyone may read.
@@ -67,7 +67,7 @@ type systemd struct {
 	systemctl func(ctx context.Context, args ...string) error
 }
 
-func newSystemd() systemd { return systemd{unitDir: "/etc/systemd/system", systemctl: systemctl} }
+func newSystemd() systemd { return systemd{unitDir: nodedir.UnitDir, systemctl: systemctl} }
 
 func systemctl(ctx context.Context, args ...string) error {
 	output, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput()

@@ -33,6 +33,8 @@ const (
 	AddressesKey = "addresses"
 	// HubLeaseLabel marks the Lease of each cloudcore replica.
 	HubLeaseLabel = "drayage.dev/hub"
+	// SteeringLabel is on the Lease of a replica that knows paused, cancelRun and checkOnly.
+	SteeringLabel = "drayage.dev/steering"
 )
 
 // Scheme knows every kind that Drayage reads or writes.

@@ -160,6 +160,24 @@ func TestDraySteersEveryKindOfJob(t *testing.T) {
 	w.contains(help.Run(w), "kubectl dray pull", "Examples:")
 }
 
+func TestDrayTrustsNeitherAnOldVerdictNorAnOldCloudcore(t *testing.T) {
+	w := newOwnWorld(t)
+	node := w.node("a")
+	j := w.send("j", w.registry.Push("till:1", small), node)
+	w.dray("status", j.name, "--watch").Run(w)
+	w.cloud.Kill()
+	w.send("j", w.registry.Push("till:2", small), node)
+	w.refused(w.dray("status", j.name, "--watch", "--timeout", "1s"), "has not settled")
+
+	w.Kubectl("label", "-n", "drayage-system", "leases", "--all", "drayage.dev/steering-").Run(w)
+	w.refused(w.dray("ready", "till"), "finish upgrading")
+	w.cloud.Start()
+	w.dray("status", j.name, "--watch").Run(w)
+	if len(node.Runtime.Images()) != 2 {
+		t.Errorf("the node holds %v", node.Runtime.Images())
+	}
+}
+
 func TestDrayReadyAsksTheRuntimesAndPullsNothing(t *testing.T) {
 	w := newWorld(t)
 	a, b := w.node("a"), w.node("b")

@@ -188,7 +188,7 @@ func TestResetRemovesOnlyWhatJoinMade(t *testing.T) {
 	w.must(os.WriteFile(filepath.Join(node.Root, "notes.txt"), nil, 0o600))
 	reset := w.Dray("reset", "edge", "--root", node.Root)
 	reset.Stdin = "y\n"
-	w.contains(reset.Run(w), "kubectl delete edgenode "+node.Name)
+	w.contains(reset.Run(w), "dray nodes remove "+node.Name)
 	left, err := filepath.Glob(filepath.Join(node.Root, "*"))
 	w.must(err)
 	if !slices.Equal(left, []string{filepath.Join(node.Root, "notes.txt")}) {

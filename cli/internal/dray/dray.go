@@ -101,7 +101,7 @@ func group(name, short string) *cobra.Command {
 // explain adds the next step to an error from the cluster.
 func explain(err error) error {
 	if meta.IsNoMatchError(err) {
-		return fmt.Errorf("%w; Drayage is not installed in this cluster, so check the context or apply build/crds", err)
+		return fmt.Errorf("%w; Drayage is not installed in this cluster, so check the context or run dray init", err)
 	}
 	return err
 }

@@ -52,11 +52,27 @@ func (s *session) poll(ctx context.Context, j job, warn func(string), seen func(
 				return view, nil
 			}
 			if view.Phase == api.PhasePending && time.Since(start) > plannerPatience {
+				if j.ended() && j.GetKind() != deliveryKind && s.hasNoDelivery(ctx, j) {
+					return view, fmt.Errorf("%s has ended and has no ImageDelivery to follow; kubectl get shows its result", j)
+				}
 				warnOnce(view.Message)
 			}
 		}
 		wake.Sleep(ctx, max(pause, 3*min(time.Since(began), slowestPoll)))
 	}
+}
+
+func (s *session) hasNoDelivery(ctx context.Context, j job) bool {
+	deliveries, err := s.deliveriesOf(ctx, j)
+	return err == nil && len(deliveries) == 0
+}
+
+// within limits a wait, unless the limit is 0.
+func within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	if limit == 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeoutCause(ctx, limit, errors.New("the job has not settled within --timeout"))
 }
 
 // follow shows a job until it has settled, and fails if the job has.

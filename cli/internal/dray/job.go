@@ -44,7 +44,7 @@ func jobKinds() []jobKind {
 	}
 }
 
-// job is an object that has deliveries. A workload is known only by its name.
+// job is an object that has deliveries. A workload is known only by its name until refresh.
 type job struct{ *unstructured.Unstructured }
 
 func (j job) String() string { return strings.ToLower(j.GetKind()) + "/" + j.GetName() }
@@ -56,6 +56,7 @@ func workloadOf(d *api.ImageDelivery) (job, bool) {
 		return job{}, false
 	}
 	j := job{&unstructured.Unstructured{}}
+	j.SetAPIVersion(owner.APIVersion)
 	j.SetKind(owner.Kind)
 	j.SetName(owner.Name)
 	if j.SetUID(owner.UID); d.Labels[api.ClusterOwnerLabel] == "" {
@@ -182,16 +183,35 @@ func (s *session) deliveriesOf(ctx context.Context, j job) (deliveries []api.Ima
 
 var errDeleted = errors.New("the job has been deleted")
 
-// refresh reads a job again. Of a workload, only its delivery tells.
+// refresh reads a job again. The user need not have the right to read a workload.
 func (s *session) refresh(ctx context.Context, j job) error {
-	var err error
-	if uid := j.GetUID(); j.GetAPIVersion() == "" {
-		err = s.Get(ctx, s.deliveryKeys(j, nil)[0], &api.ImageDelivery{})
-	} else if err = s.Get(ctx, client.ObjectKeyFromObject(j), j.Unstructured); err == nil && j.GetUID() != uid {
+	uid := j.GetUID()
+	switch err := s.Get(ctx, client.ObjectKeyFromObject(j), j.Unstructured); {
+	case apierrors.IsNotFound(err), err == nil && j.GetUID() != uid:
 		return errDeleted
+	case apierrors.IsForbidden(err):
+		return nil
+	default:
+		return err
 	}
-	if apierrors.IsNotFound(err) {
-		return errDeleted
+}
+
+// ended reads the job's own status, in the words of any kind.
+func (j job) ended() bool {
+	word := func(field string) string {
+		value, _, _ := unstructured.NestedString(j.Object, "status", field)
+		return strings.ToLower(value)
 	}
-	return err
+	return word("completionTime") != "" || slices.Contains([]string{"successful", "failed"}, word("state")) || slices.Contains([]string{"completed", "failure"}, word("phase"))
+}
+
+// behind reports whether a job's deliveries have yet to catch up with it.
+func (j job) behind(deliveries []api.ImageDelivery) bool {
+	images, _, _ := unstructured.NestedStringSlice(j.Object, "spec", "images")
+	return len(deliveries) < j.wantedDeliveries() || slices.ContainsFunc(deliveries, func(d api.ImageDelivery) bool {
+		if j.GetKind() == listKind && !slices.Contains(images, string(d.Spec.Images[0])) {
+			return true
+		}
+		return d.Status.ObservedGeneration != d.Generation || (metav1.IsControlledBy(&d, j) && cluster.Lags(&d, j))
+	})
 }

@@ -4,20 +4,17 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/internal/cluster"
 	"drayage.dev/drayage/internal/text"
@@ -80,15 +77,11 @@ func (s *session) nodes(ctx context.Context) (nodeList, error) {
 	if err := s.List(ctx, &nodes); err != nil {
 		return list, err
 	}
-	var leases coordinationv1.LeaseList
-	leaseErr := s.List(ctx, &leases, client.InNamespace(s.cloudNamespace), client.HasLabels{cluster.HubLeaseLabel})
-	if leaseErr != nil && !apierrors.IsForbidden(leaseErr) {
-		return list, leaseErr
+	leases, err := s.hubLeases(ctx)
+	if err != nil {
+		return list, err
 	}
-	lapsed := map[string]time.Time{}
-	for i := range leases.Items {
-		maps.Copy(lapsed, cluster.LapsedHubs(time.Now(), &leases.Items[i]))
-	}
+	lapsed := cluster.LapsedHubs(time.Now(), leases...)
 
 	for _, node := range nodes.Items {
 		status := node.Status

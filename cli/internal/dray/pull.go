@@ -81,7 +81,7 @@ func writeManifest(cmd *cobra.Command, output format, d *api.ImageDelivery) erro
 }
 
 func (o *pullOptions) delivery(cmd *cobra.Command, args []string, namespace string) (*api.ImageDelivery, error) {
-	spec, err := o.spec(cmd, args, false)
+	spec, err := o.spec(cmd, args)
 	if err != nil {
 		return nil, err
 	}
@@ -98,6 +98,9 @@ func (o *pullOptions) delivery(cmd *cobra.Command, args []string, namespace stri
 	}
 	if min(o.timeout, o.nodeTimeout, o.ttl) < 0 {
 		return nil, errors.New("--timeout, --node-timeout and --ttl cannot be negative")
+	}
+	if o.keep && o.tolerance != "" {
+		return nil, errors.New("a kept job has no verdict and tries failed nodes again, so --keep takes no --failure-tolerance")
 	}
 	spec.Keep, spec.TimeoutSeconds, spec.FailureTolerance = o.keep, wholeSeconds(o.nodeTimeout), o.tolerance
 	if o.always {
@@ -164,13 +167,10 @@ func (s *session) pull(cmd *cobra.Command, d *api.ImageDelivery, o pullOptions, 
 		return say(cmd, "%s", j)
 	}
 	cmd.PrintErrf("%s delivers %s: %s\n", j, text.Count(len(d.Spec.Images), "image"), text.Some(d.Spec.Images, 8))
-	ctx, cancel := cmd.Context(), context.CancelFunc(func() {})
-	if wait := o.timeout; wait > 0 {
-		if !o.keep {
-			wait += deadlineGrace
-		}
-		ctx, cancel = context.WithTimeoutCause(ctx, wait, fmt.Errorf("the job has not settled within --timeout %s", o.timeout))
+	if d.Spec.ActiveDeadlineSeconds != nil {
+		o.timeout += deadlineGrace
 	}
+	ctx, cancel := within(cmd.Context(), o.timeout)
 	defer cancel()
 	return s.follow(ctx, cmd, j, output)
 }

@@ -49,7 +49,7 @@ type sighting struct {
 }
 
 func readyCommand(f *clusterFlags) *cobra.Command {
-	var r request
+	r := request{checking: true}
 	cmd := &cobra.Command{
 		Use:   "ready [IMAGE...] [-f FILE|DIR|-]",
 		Short: "Exit with 0 only if every node has every image",
@@ -64,7 +64,7 @@ func readyCommand(f *clusterFlags) *cobra.Command {
 		if *timeout <= 0 {
 			return errors.New("--timeout must be above 0, such as 2m")
 		}
-		spec, err := r.spec(cmd, args, true)
+		spec, err := r.spec(cmd, args)
 		if err != nil {
 			return err
 		}
@@ -87,6 +87,9 @@ func readyCommand(f *clusterFlags) *cobra.Command {
 
 // check runs a delivery that pulls nothing, and that removes itself if dray cannot.
 func (s *session) check(cmd *cobra.Command, spec api.ImageDeliverySpec, timeout time.Duration) (readiness, error) {
+	if err := s.requireCurrentHubs(cmd.Context()); err != nil {
+		return readiness{}, err
+	}
 	spec.CheckOnly, spec.Selection, spec.PullSecrets = true, api.SelectOnce, nil
 	spec.ActiveDeadlineSeconds, spec.TTLSecondsAfterFinished = new(int64(wholeSeconds(timeout+deadlineGrace))), new(wholeSeconds(time.Minute))
 	j, err := s.submit(cmd.Context(), newDelivery("", "ready-"+rand.String(8), spec))

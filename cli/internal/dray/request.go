@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 
 	"drayage.dev/drayage/cli/internal/manifest"
+	"drayage.dev/drayage/internal/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
 
@@ -36,6 +37,8 @@ type request struct {
 	selector string
 	nodes    []string
 	all      bool
+	// checking covers every node by default, and images that may not be pulled too.
+	checking bool
 }
 
 func (r *request) addFlags(cmd *cobra.Command, f *clusterFlags) {
@@ -48,11 +51,14 @@ func (r *request) addFlags(cmd *cobra.Command, f *clusterFlags) {
 }
 
 // spec gives the images of args and the manifests, with the pull secrets that those name.
-func (r *request) spec(cmd *cobra.Command, args []string, allByDefault bool) (spec api.ImageDeliverySpec, err error) {
-	if err := r.target(&spec, cmd.Flags().Changed, allByDefault); err != nil {
+func (r *request) spec(cmd *cobra.Command, args []string) (spec api.ImageDeliverySpec, err error) {
+	if err := r.target(&spec, cmd.Flags().Changed); err != nil {
 		return spec, err
 	}
 	wanted, err := r.wanted(args, cmd.InOrStdin())
+	for _, notice := range wanted.Skipped {
+		cmd.PrintErrln("Notice:", text.Printable(notice))
+	}
 	for _, image := range wanted.Images {
 		spec.Images = append(spec.Images, api.Image(image))
 	}
@@ -63,6 +69,7 @@ func (r *request) spec(cmd *cobra.Command, args []string, allByDefault bool) (sp
 }
 
 func (r *request) wanted(args []string, stdin io.Reader) (wanted manifest.Wanted, _ error) {
+	wanted.EvenNever = r.checking
 	for _, image := range args {
 		if slices.ContainsFunc([]string{".yaml", ".yml", ".json"}, func(suffix string) bool { return strings.HasSuffix(image, suffix) }) {
 			return wanted, fmt.Errorf("%s looks like a file; give each with its own -f", image)
@@ -92,9 +99,9 @@ func (r *request) wanted(args []string, stdin io.Reader) (wanted manifest.Wanted
 }
 
 // target takes a flag that is given empty for a mistake, as an unset variable in a script would be.
-func (r *request) target(spec *api.ImageDeliverySpec, given func(flag string) bool, allByDefault bool) (err error) {
+func (r *request) target(spec *api.ImageDeliverySpec, given func(flag string) bool) (err error) {
 	switch ways := len(slices.DeleteFunc([]bool{given("selector"), given("nodes"), r.all}, func(used bool) bool { return !used })); {
-	case ways > 1 || (ways == 0 && !allByDefault):
+	case ways > 1 || (ways == 0 && !r.checking):
 		return errors.New("say which nodes with exactly one of -l, --nodes and --all")
 	case given("nodes"):
 		for _, name := range r.nodes {

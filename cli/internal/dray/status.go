@@ -24,13 +24,16 @@ func statusCommand(f *clusterFlags) *cobra.Command {
 	}
 	output := outputFlag(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "follow the job to its end, and exit with 1 if it fails")
+	timeout := cmd.Flags().Duration("timeout", 0, "with --watch, give up and exit with 1 after this long (default: never)")
 	cmd.RunE = f.connected(func(cmd *cobra.Command, s *session, args []string) error {
 		j, err := s.findJob(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
 		if *watch {
-			return s.follow(cmd.Context(), cmd, j, *output)
+			ctx, cancel := within(cmd.Context(), *timeout)
+			defer cancel()
+			return s.follow(ctx, cmd, j, *output)
 		}
 		view, err := s.view(cmd.Context(), j)
 		switch {

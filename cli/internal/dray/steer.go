@@ -32,7 +32,7 @@ type steering struct {
 func steerCommands(f *clusterFlags) (commands []*cobra.Command) {
 	for _, c := range []steering{
 		{"retry", "retried", "Run a job again on the nodes that failed", "The others are left alone, and the bytes so far count.", retryFailed},
-		{"pause", "paused", "Stop a job's transfers and keep their bytes", "A node that is away stops when it returns. A deadline goes on running.", pause},
+		{"pause", "paused", "Stop a job's transfers and keep their bytes", "A node that is away stops when it returns. A deadline goes on running, and so do repairs of kept images.", pause},
 		{"resume", "resumed", "Let a paused job go on", "It goes on from the byte.", resume},
 		{"cancel", "cancelled", "End a job, and fail the nodes that have not finished",
 			"The job and the images stay, and kept images are released. An edit of the job, or dray retry, runs it again.", cancel},
@@ -41,6 +41,9 @@ func steerCommands(f *clusterFlags) (commands []*cobra.Command) {
 			Use: c.verb + " JOB...", Short: c.short, Long: c.short + ". " + c.long + "\n\n" + jobArgument, Example: "  dray " + c.verb + " release-42",
 			Args: cobra.MinimumNArgs(1), ValidArgsFunction: f.completeJobs,
 			RunE: f.connected(func(cmd *cobra.Command, s *session, args []string) (failures error) {
+				if err := s.requireCurrentHubs(cmd.Context()); err != nil {
+					return err
+				}
 				for _, argument := range args {
 					failures = errors.Join(failures, s.steer(cmd, c, argument))
 				}
@@ -55,7 +58,7 @@ func retryFailed(d *api.ImageDelivery) string {
 	if d.Status.Failed == 0 && d.Status.Phase != api.PhaseFailed && !jobs.Cancelled(d) {
 		return "no node has failed"
 	}
-	d.Spec.RetryFailed, d.Spec.CancelRun = d.Spec.RetryFailed+1, ""
+	d.Spec.RetryFailed, d.Spec.CancelRun, d.Spec.Paused = d.Spec.RetryFailed+1, "", false
 	return ""
 }
 

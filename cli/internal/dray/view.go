@@ -65,7 +65,7 @@ func (s jobSummary) verdict() error {
 // are in several, the counts are those of the image that is worst off.
 func summarize(j job, deliveries []api.ImageDelivery) jobSummary {
 	s := jobSummary{Kind: j.GetKind(), Namespace: j.GetNamespace(), Name: j.GetName(), Images: []api.Image{}}
-	if len(deliveries) < j.wantedDeliveries() || slices.ContainsFunc(deliveries, func(d api.ImageDelivery) bool { return d.Status.ObservedGeneration != d.Generation }) {
+	if j.behind(deliveries) {
 		s.Phase, s.Reason, s.Message = unplanned(j)
 		return s
 	}
@@ -80,6 +80,12 @@ func summarize(j job, deliveries []api.ImageDelivery) jobSummary {
 		s.BytesDone, s.BytesTotal = s.BytesDone+status.BytesDone, s.BytesTotal+status.BytesTotal
 		s.Add(status.Sources)
 		s.Images, s.Digests = append(s.Images, d.Spec.Images...), append(s.Digests, status.Images...)
+	}
+	// An image that was refused has no nodes to show it by, and its kept siblings never end.
+	for _, d := range deliveries {
+		if s.Keep && d.Status.Phase == api.PhaseFailed && d.Status.Desired == 0 {
+			s.Phase, s.Reason, s.Message = d.Status.Phase, d.Status.Reason, d.Status.Message
+		}
 	}
 	return s
 }
@@ -167,5 +173,7 @@ func (v *jobView) mergeNodes() {
 			v.Waiting++
 		}
 	}
-	v.Message = fmt.Sprintf("%s: all are on %d of %s", text.Count(len(v.Images), "image"), v.Succeeded, text.Count(len(merged), "node"))
+	if v.Reason == "" {
+		v.Message = fmt.Sprintf("%s: all are on %d of %s", text.Count(len(v.Images), "image"), v.Succeeded, text.Count(len(merged), "node"))
+	}
 }

@@ -72,6 +72,8 @@ func (l Linter) Check(d manifest.Document) (problems []Problem, ours bool) {
 	c := &check{Document: d}
 	kind, version := d.Text("kind"), d.Text("apiVersion")
 	switch meant := nearest(kind, slices.Collect(maps.Keys(l))); {
+	case version != "" && nearest(groupOf(version), l.groups()) == "" && (!strings.HasSuffix(kind, "PullJob") || l[kind] == nil):
+		return nil, false
 	case l[kind] == nil && meant != "":
 		c.report(manifest.Path{"kind"}, "there is no kind %q; write %s", kind, meant)
 	case kind == "" && slices.ContainsFunc(slices.Collect(maps.Values(l)), func(versions map[string]*schema) bool { return versions[version] != nil }):
@@ -86,6 +88,20 @@ func (l Linter) Check(d manifest.Document) (problems []Problem, ours bool) {
 	}
 	slices.SortStableFunc(c.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	return c.problems, true
+}
+
+func groupOf(apiVersion string) string {
+	group, _, _ := strings.Cut(apiVersion, "/")
+	return group
+}
+
+func (l Linter) groups() (groups []string) {
+	for _, versions := range l {
+		for version := range versions {
+			groups = append(groups, groupOf(version))
+		}
+	}
+	return groups
 }
 
 func (c *check) checkObject() {

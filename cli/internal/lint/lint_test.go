@@ -34,6 +34,12 @@ func TestExamplesAreClean(t *testing.T) {
 	}
 }
 
+func TestOtherProjectsKindsAreLeftAlone(t *testing.T) {
+	if problems, checked := problemsIn(t, "-", "apiVersion: iam.example.com/v1\nkind: RolePolicy\n---\napiVersion: example.com/v1\nkind: NodePolicy"); checked != 0 {
+		t.Error(problems)
+	}
+}
+
 func TestEachSlipGetsItsLineFieldAndFix(t *testing.T) {
 	const (
 		prePull  = "apiVersion: operations.kubeedge.io/v1alpha1\nkind: ImagePrePullJob\nmetadata: {name: a}\nspec:\n"
@@ -42,24 +48,27 @@ func TestEachSlipGetsItsLineFieldAndFix(t *testing.T) {
 		delivery = "apiVersion: drayage.dev/v1alpha1\nkind: ImageDelivery\nmetadata: {name: a}\nspec:\n  nodeSelector: {}\n"
 	)
 	for text, want := range map[string]string{
-		template + "    nodes: [a]":                 "7 spec.imagePrePullTemplate.nodes: ImagePrePullJob has no such field; write spec.imagePrePullTemplate.nodeNames\n",
-		template + "    imageSecret: a/b":           "write spec.imagePrePullTemplate.imageSecrets, as one namespace/name",
-		template + "    imagePullSecrets: [a]":      "write spec.imagePrePullTemplate.imageSecrets",
-		template + "    concurency: 2":              "write spec.imagePrePullTemplate.concurrency",
-		template + "    failureTolerate: 0.1":       "put it in quotes",
-		template + "    labelSelector: {kind: a}":   "move it under spec.imagePrePullTemplate.labelSelector.matchLabels",
-		template + "    images: [other]":            "7 spec.imagePrePullTemplate.images: it is written twice",
-		template:                                    "set exactly one of nodeNames and labelSelector",
-		prePull + "  images: [till]":                "5 spec.images: ImagePrePullJob has no such field; move it under spec.imagePrePullTemplate\n",
-		pull + "  imagePullSecrets: [{name: a}]":    "6 spec.imagePullSecrets: ImagePullJob has no such field; write spec.pullSecrets, as a list of bare names",
-		pull + "  nodes: [a]":                       "write spec.selector.names",
-		pull + "  selector: {nodes: [a]}":           "write spec.selector.names",
-		pull + "  parallelism: 50%":                 "percentages",
-		pull + "  pullPolicy: {timeoutSeconds: 5m}": "whole number",
-		delivery + "  images: till":                 "6 spec.images: it must be a list",
-		delivery + "  images:\n    - a\n    - Till": "8 spec.images[1]: \"Till\" must be an image reference",
-		delivery + "  images: [a]\n  checks: [ram]": `write "disk" or "cpu" or "mem"`,
-		delivery + "  images: [a]\n  reclaim: true": "reclaim needs keep",
+		template + "    nodes: [a]":                    "7 spec.imagePrePullTemplate.nodes: ImagePrePullJob has no such field; write spec.imagePrePullTemplate.nodeNames\n",
+		template + "    imageSecret: a/b":              "write spec.imagePrePullTemplate.imageSecrets, as one namespace/name",
+		template + "    imagePullSecrets: [a]":         "write spec.imagePrePullTemplate.imageSecrets",
+		template + "    concurency: 2":                 "write spec.imagePrePullTemplate.concurrency",
+		template + "    failureTolerate: 0.1":          "put it in quotes",
+		template + "    labelSelector: {kind: a}":      "move it under spec.imagePrePullTemplate.labelSelector.matchLabels",
+		template + "    images: [other]":               "7 spec.imagePrePullTemplate.images: it is written twice",
+		template:                                       "set exactly one of nodeNames and labelSelector",
+		prePull + "  images: [till]":                   "5 spec.images: ImagePrePullJob has no such field; move it under spec.imagePrePullTemplate\n",
+		pull + "  imagePullSecrets: [{name: a}]":       "6 spec.imagePullSecrets: ImagePullJob has no such field; write spec.pullSecrets, as a list of bare names",
+		pull + "  nodes: [a]":                          "write spec.selector.names",
+		pull + "  selector: {nodes: [a]}":              "write spec.selector.names",
+		pull + "  selector: {matchLabels: {region: }}": "6 spec.selector.matchLabels.region: it is empty, so it would be dropped",
+		pull + "  selector: {names: []}":               "more nodes selected",
+		pull + "  selector:":                           "more nodes selected",
+		pull + "  parallelism: 50%":                    "percentages",
+		pull + "  pullPolicy: {timeoutSeconds: 5m}":    "whole number",
+		delivery + "  images: till":                    "6 spec.images: it must be a list",
+		delivery + "  images:\n    - a\n    - Till":    "8 spec.images[1]: \"Till\" must be an image reference",
+		delivery + "  images: [a]\n  checks: [ram]":    `write "disk" or "cpu" or "mem"`,
+		delivery + "  images: [a]\n  reclaim: true":    "reclaim needs keep",
 		delivery:                                "4 spec.images: it is missing",
 		"---\n---\nkind: Pod\n---\n" + delivery: "8 spec.images",
 		strings.Replace(pull, "ImagePullJob", "ImagepullJob", 1): "2 kind: there is no kind \"ImagepullJob\"; write ImagePullJob",

@@ -79,7 +79,10 @@ func mistyped(value any, s *schema) string {
 func (c *check) checkFields(object map[string]any, s *schema, path manifest.Path) {
 	before := len(c.problems)
 	for _, name := range slices.Sorted(maps.Keys(object)) {
+		items, isList := object[name].([]any)
 		switch field, known := s.Properties[name]; {
+		case (known || s.AdditionalProperties != nil) && narrows(path.With(name)) && (object[name] == nil || (isList && len(items) == 0 && len(object) == 1)):
+			c.report(path.With(name), "it is empty, so it would be dropped and more nodes selected; fill it in, or write the selector as {} for every node")
 		case known:
 			c.checkValue(object[name], &field, path.With(name))
 		case s.AdditionalProperties != nil && s.AdditionalProperties.Schema != nil:
@@ -93,6 +96,11 @@ func (c *check) checkFields(object map[string]any, s *schema, path manifest.Path
 			c.report(path.With(name), "it is missing; add it")
 		}
 	}
+}
+
+// narrows reports whether a field is a selector of nodes or Pods, or a part of one.
+func narrows(path manifest.Path) bool {
+	return slices.ContainsFunc(path, func(step string) bool { return strings.HasSuffix(strings.ToLower(step), "selector") }) && path[len(path)-1] != "values"
 }
 
 // matchRule is a CEL rule that is no more than a pattern.

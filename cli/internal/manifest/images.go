@@ -12,6 +12,10 @@ import (
 // Wanted is images, each once however it is spelt, and the pull secrets that came with them.
 type Wanted struct {
 	Images, Secrets []string
+	// EvenNever takes the images whose pull policy is Never too.
+	EvenNever bool
+	// Skipped says of each image that was passed over where it is, and why.
+	Skipped []string
 
 	known map[string]bool
 }
@@ -62,7 +66,8 @@ func (s *search) walk(value any, path Path) {
 		}
 	}
 	object, _ := value.(map[string]any)
-	if object["imagePullPolicy"] == "Never" || object["pullPolicy"] == "Never" {
+	if never := object["imagePullPolicy"] == "Never" || object["pullPolicy"] == "Never"; never && !s.EvenNever {
+		s.skip(path, "its pull policy is Never")
 		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(object)) {
@@ -77,6 +82,8 @@ func (s *search) walk(value any, path Path) {
 			}
 		case name == "reference" && len(path) > 0 && path[len(path)-1] == "image":
 			s.add(object[name], path.With(name), true)
+		case name == "image" && inParts(object):
+			s.skip(path.With(name), "it is written in parts")
 		case name == "image":
 			s.add(object[name], path.With(name), s.isJob() || (len(path) > 1 && slices.Contains([]string{"containers", "initContainers", "ephemeralContainers"}, path[len(path)-2])))
 			fallthrough
@@ -84,6 +91,18 @@ func (s *search) walk(value any, path Path) {
 			s.walk(object[name], path.With(name))
 		}
 	}
+}
+
+func (s *search) skip(path Path, why string) {
+	s.Skipped = append(s.Skipped, fmt.Sprintf("%s:%d: %s is left out, since %s; name the image as an argument to include it", s.File, s.Line(path), path, why))
+}
+
+// inParts finds a custom kind's image whose name only its operator can put together.
+func inParts(object map[string]any) bool {
+	parts, _ := object["image"].(map[string]any)
+	name, isText := object["image"].(string)
+	untagged := isText && !strings.ContainsAny(name[strings.LastIndex(name, "/")+1:], ":@")
+	return parts["repository"] != nil || parts["tag"] != nil || (untagged && (object["tag"] != nil || object["version"] != nil))
 }
 
 func (s *search) isJob() bool {

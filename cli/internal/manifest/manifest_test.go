@@ -61,6 +61,22 @@ func TestImagesAreFoundHoweverTheFileWasSaved(t *testing.T) {
 	}
 }
 
+func TestNoImageIsPassedOverInSilence(t *testing.T) {
+	const text = `kind: PodList
+items: [{spec: {containers: [{image: a}, {image: local, imagePullPolicy: Never}]}}]
+---
+kind: Database
+spec: {main: {image: {repository: db, tag: "1"}}, proxy: {image: proxy, tag: "2"}}`
+	if have, err := imagesIn(text); err != nil || !slices.Equal(have.Images, []string{"a"}) || len(have.Skipped) != 3 {
+		t.Errorf("have %v, and skipped %q: %v", have.Images, have.Skipped, err)
+	}
+	documents, _ := parse("f", strings.NewReader(text))
+	all := Wanted{EvenNever: true}
+	if _, err := all.AddFrom(documents); err != nil || !slices.Equal(all.Images, []string{"a", "local"}) {
+		t.Errorf("a check would ask for %v: %v", all.Images, err)
+	}
+}
+
 func TestErrorsNameTheLineInTheFile(t *testing.T) {
 	for last, want := range map[string]string{
 		"kind: Pod\nspec:\n  containers:\n    - image: \"till:\"\n": `f:28: spec.containers[0].image is "till:"`,

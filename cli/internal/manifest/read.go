@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -144,6 +145,10 @@ func (d Document) items() (documents []Document) {
 		return []Document{d}
 	}
 	for i, item := range items {
+		// The API server leaves the kind out of a typed list's items.
+		if object, ok := item.(map[string]any); ok && object["kind"] == nil {
+			object["kind"], object["apiVersion"] = strings.TrimSuffix(d.Text("kind"), "List"), d.Text("apiVersion")
+		}
 		documents = append(documents, Document{d.File, item, d.source, within.WithIndex(i)}.items()...)
 	}
 	return documents

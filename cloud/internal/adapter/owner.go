@@ -2,21 +2,24 @@ package adapter
 
 import (
 	"context"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
 	"drayage.dev/drayage/internal/cluster"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
 )
 
 // newDelivery makes the delivery that owner owns.
-func newDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, cloudNamespace string) *api.ImageDelivery {
+func newDelivery(owner *unstructured.Unstructured, cloudNamespace string) *api.ImageDelivery {
 	key := cluster.DeliveryOf(owner, cloudNamespace)
-	d := &api.ImageDelivery{Spec: spec}
+	d := &api.ImageDelivery{}
 	d.Namespace, d.Name, d.OwnerReferences = key.Namespace, key.Name, kube.OwnedBy(owner)
 	if owner.GetNamespace() == "" {
 		d.Labels = map[string]string{api.ClusterOwnerLabel: "true"}
@@ -27,13 +30,19 @@ func newDelivery(owner *unstructured.Unstructured, spec api.ImageDeliverySpec, c
 // Align gives an owner's delivery the spec, and reports whether it had it
 // already. d is the cached delivery, with no UID if there is none.
 func Align(ctx context.Context, c *kube.Cluster, owner *unstructured.Unstructured, d *api.ImageDelivery, spec api.ImageDeliverySpec) (had bool, _ error) {
-	switch keepOwnFields(&spec, d); {
-	case d.UID == "":
-		return false, client.IgnoreAlreadyExists(c.Live.Create(ctx, newDelivery(owner, spec, c.Namespace)))
-	case equality.Semantic.DeepEqual(d.Spec, spec):
+	keepOwnFields(&spec, d)
+	generation := strconv.FormatInt(owner.GetGeneration(), 10)
+	if d.Annotations[cluster.OwnerGeneration] == generation && equality.Semantic.DeepEqual(d.Spec, spec) {
 		return true, nil
 	}
+	if d.UID == "" {
+		d = newDelivery(owner, c.Namespace)
+	}
 	d.Spec = spec
+	metav1.SetMetaDataAnnotation(&d.ObjectMeta, cluster.OwnerGeneration, generation)
+	if d.UID == "" {
+		return false, client.IgnoreAlreadyExists(c.Live.Create(ctx, d))
+	}
 	return false, c.Live.Update(ctx, d)
 }
 
@@ -43,6 +52,10 @@ func keepOwnFields(spec *api.ImageDeliverySpec, d *api.ImageDelivery) {
 	spec.RetryFailed, spec.Reclaim = d.Spec.RetryFailed, d.Spec.Reclaim && spec.Keep
 	spec.Paused, spec.CancelRun = d.Spec.Paused, d.Spec.CancelRun
 	spec.MaxSites, spec.MaxNodesPerSite = d.Spec.MaxSites, d.Spec.MaxNodesPerSite
+	// Left in place, it would cancel a rollback to the same work.
+	if !jobs.Cancelled(&api.ImageDelivery{ObjectMeta: d.ObjectMeta, Spec: *spec}) {
+		spec.CancelRun = ""
+	}
 }
 
 // Collector deletes a delivery that has lost its owner of this kind: the

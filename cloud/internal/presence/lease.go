@@ -48,7 +48,7 @@ func (l *Lease) object() *coordinationv1.Lease {
 func (l *Lease) Renew(ctx context.Context) error {
 	lease := l.object()
 	_, err := controllerutil.CreateOrUpdate(ctx, l.cluster.Live, lease, func() error {
-		lease.Labels = map[string]string{cluster.HubLeaseLabel: "true"}
+		lease.Labels = map[string]string{cluster.HubLeaseLabel: "true", cluster.SteeringLabel: "true"}
 		lease.Spec = coordinationv1.LeaseSpec{
 			HolderIdentity:       &l.Holder,
 			LeaseDurationSeconds: new(int32(leaseDuration.Seconds())),

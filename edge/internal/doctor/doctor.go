@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -70,6 +72,11 @@ func (v *visit) run(cmd *cobra.Command) (err error) {
 	v.config, joinErr = v.dir.JoinedConfig()
 	// The checks must take the service's way out, not this shell's.
 	proxies, envErr := v.dir.Proxies()
+	if _, err := os.Stat(filepath.Join(nodedir.UnitDir, nodedir.UnitName)); err == nil || len(proxies) > 0 {
+		for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"} {
+			envErr = errors.Join(envErr, os.Unsetenv(name), os.Unsetenv(strings.ToLower(name)))
+		}
+	}
 	for name, value := range proxies {
 		envErr = errors.Join(envErr, os.Setenv(name, value))
 	}

@@ -18,6 +18,9 @@ import (
 // Default is where the state lives unless --root says otherwise.
 const Default Dir = "/var/lib/drayage"
 
+// The systemd unit that join writes, and where.
+const UnitName, UnitDir = "drayage-edgecore.service", "/etc/systemd/system"
+
 const (
 	configFormat = 1
 

@@ -245,8 +245,8 @@ type ImageDeliverySpec struct {
 	// +optional
 	RetryFailed int32 `json:"retryFailed,omitempty"`
 
-	// Paused stops every transfer, and keeps its bytes. It may be set on a
-	// delivery that a job or a workload owns.
+	// Paused stops transfers and keeps their bytes. A node that has had a kept
+	// image still repairs it. It may be set on a delivery that a job or a workload owns.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 

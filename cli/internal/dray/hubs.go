@@ -1,0 +1,37 @@
+package dray
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drayage.dev/drayage/internal/cluster"
+)
+
+// hubLeases gives none to a user who may not read them.
+func (s *session) hubLeases(ctx context.Context) (leases []*coordinationv1.Lease, _ error) {
+	var list coordinationv1.LeaseList
+	if err := s.List(ctx, &list, client.InNamespace(s.cloudNamespace), client.HasLabels{cluster.HubLeaseLabel}); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	for i := range list.Items {
+		leases = append(leases, &list.Items[i])
+	}
+	return leases, nil
+}
+
+// requireCurrentHubs guards the middle of an upgrade, when the CRDs take a field
+// that a running cloudcore would ignore: it would take a check for a pull.
+func (s *session) requireCurrentHubs(ctx context.Context) error {
+	leases, err := s.hubLeases(ctx)
+	for _, lease := range leases {
+		if lease.Labels[cluster.SteeringLabel] == "" && len(cluster.LapsedHubs(time.Now(), lease)) == 0 {
+			return fmt.Errorf("the cloudcore with the Lease %s is too old for this command; finish upgrading it first", lease.Name)
+		}
+	}
+	return err
+}
