@@ -23,7 +23,7 @@ func releasedFrames(t testing.TB) []string {
 func TestReleasedFramesMeanWhatTheyMeant(t *testing.T) {
 	for _, path := range releasedFrames(t) {
 		kind, _, _ := strings.Cut(strings.TrimSuffix(filepath.Base(path), ".binpb"), "-")
-		have := map[string]proto.Message{"enrolment": &Enrolment{}, "node": &NodeFrame{}, "hub": &HubFrame{}}[kind]
+		have := map[string]proto.Message{"enrolment": &Enrolment{}, "node": &NodeFrame{}, "hub": &HubFrame{}, "query": &PeerQuery{}, "state": &PeerState{}}[kind]
 		want := proto.Clone(have)
 		wire, wireErr := os.ReadFile(path)
 		meaning, meaningErr := os.ReadFile(strings.TrimSuffix(path, "binpb") + "txtpb")

@@ -14,11 +14,17 @@ import (
 	"drayage.dev/drayage/pkg/messages"
 )
 
-// A released edgecore left root-v1, with one kept image and one half fetched.
-// Its key and login belong to no cluster or registry.
-func TestReleasedRootOpensWhole(t *testing.T) {
+// Each root has one kept image and one half fetched, and from schema 3 on a policy
+// and a peer. Its key and login belong to no cluster or registry.
+func TestReleasedRootsOpenWhole(t *testing.T) {
+	for root, hasTerms := range map[string]bool{"root-schema2": false, "root-schema3": true} {
+		t.Run(root, func(t *testing.T) { opensWhole(t, root, hasTerms) })
+	}
+}
+
+func opensWhole(t *testing.T, root string, hasTerms bool) {
 	dir := nodedir.Dir(t.TempDir())
-	if err := os.CopyFS(string(dir), os.DirFS("testdata/root-v1")); err != nil {
+	if err := os.CopyFS(string(dir), os.DirFS("testdata/"+root)); err != nil {
 		t.Fatal(err)
 	}
 	config, configErr := dir.Config()
@@ -26,6 +32,11 @@ func TestReleasedRootOpensWhole(t *testing.T) {
 	db, dbErr := store.Open(t.Context(), dir.Database(), slog.New(slog.DiscardHandler))
 	if err := errors.Join(configErr, keyErr, dbErr); err != nil {
 		t.Fatal(err)
+	}
+	policy, usage, site := &messages.Policy{}, &messages.Usage{}, &messages.Site{}
+	err := errors.Join(db.Get("policy", policy), db.Get("usage", usage), db.Get("site", site))
+	if whole := policy.GetBytesPerSecond() == 200<<10 && usage.GetBytes() == 2<<20 && len(site.GetPeers()) == 1; err != nil || whole != hasTerms {
+		t.Errorf("it has %v, %v and %v: %v", policy, usage, site, err)
 	}
 	records, loadErr := db.Load()
 	public, publicErr := x509.MarshalPKIXPublicKey(key.Public())
