@@ -39,7 +39,7 @@ demo: root build cluster-tools ## Run a cluster and six nodes here (IMAGE=ref pu
 test: root test-unit test-e2e test-release ## Run the unit, end-to-end and release tests
 
 test-unit: ## Run the unit tests, which need no root
-	go test -race $$(go list ./... | grep -v /test/e2e)
+	GOGC=400 go test -race $$(go list ./... | grep -v /test/e2e)
 
 test-e2e: root build e2e-tools ## Run the end-to-end tests (RUN=regexp picks some)
 	$(TOOLS_ENV) go test -race -count=1 -parallel=6 -timeout=15m -run='$(value RUN)' ./test/e2e

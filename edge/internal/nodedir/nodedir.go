@@ -19,7 +19,10 @@ import (
 const Default Dir = "/var/lib/drayage"
 
 // The systemd unit that join writes, and where.
-const UnitName, UnitDir = "drayage-edgecore.service", "/etc/systemd/system"
+const (
+	UnitName = "drayage-edgecore.service"
+	UnitDir  = "/etc/systemd/system"
+)
 
 const (
 	configFormat = 1
