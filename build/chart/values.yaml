@@ -22,10 +22,10 @@ cloudcore:
     # For the type NodePort; 0 lets the cluster choose.
     nodePort: 0
     annotations: {}
-  # Allow 1 GiB for each 10,000 nodes.
+  # Enough for 10,000 nodes and 100 large jobs at once.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 1Gi}
+    limits: {memory: 3Gi}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []

@@ -12,10 +12,12 @@ import (
 )
 
 const (
-	megabyte     = 1e6
-	idleWindow   = 2 * time.Minute
-	settleTime   = 5 * time.Second
-	samplePeriod = 20 * time.Millisecond
+	megabyte   = 1e6
+	idleWindow = 2 * time.Minute
+	settleTime = 5 * time.Second
+	// diskReportTime covers a node's next look at its disk, which the last case has just freed.
+	diskReportTime = 15 * time.Second
+	samplePeriod   = 20 * time.Millisecond
 )
 
 func (b *bench) size() []row {
@@ -35,7 +37,7 @@ func (b *bench) memory() []row {
 // idle comes last, so that it measures a node that has worked.
 func (b *bench) idle() []row {
 	link := b.node.HubLink
-	wake.Sleep(b.t.Context(), settleTime)
+	wake.Sleep(b.t.Context(), diskReportTime)
 	before := link.Up() + link.Down()
 	peak := peakMemory(b.t, b.node.PID(), func() { wake.Sleep(b.t.Context(), idleWindow) })
 	perMinute := float64(link.Up()+link.Down()-before) / idleWindow.Minutes()

@@ -14,7 +14,7 @@ func TestMerge(t *testing.T) {
 	for given, want := range map[string]string{
 		"cloudcore: {replicas: 3}":                    `"replicas":3`,
 		"cloudcore: {nodeSelector: {a: b, c: d}}":     `"nodeSelector":{"a":"b","c":"d"}`,
-		"cloudcore: {resources: {limits: {cpu: 2}}}":  `"limits":{"cpu":2,"memory":"1Gi"}`,
+		"cloudcore: {resources: {limits: {cpu: 2}}}":  `"limits":{"cpu":2,"memory":"3Gi"}`,
 		"cloudcore: {resources: {limits: null}}":      `"resources":{"requests":{"cpu":"100m"`,
 		"cloudcore: {replica: 3}":                     "no value cloudcore.replica; beside it are advertiseAddress, ",
 		"cloudcore: {image: registry.example.com/cc}": "cloudcore.image must be a map",
