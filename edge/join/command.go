@@ -84,7 +84,7 @@ func ResetCommand() *cobra.Command {
 	cmd.Flags().StringVar(&o.root, "root", string(nodedir.Default), "directory of the node's state")
 	cmd.Flags().BoolVar(&o.force, "force", false, "do not ask first")
 	k.addHooks(cmd)
-	k.ignore(cmd, "remote-runtime-endpoint", "p", "reset leaves the runtime alone")
+	k.ignore(cmd, "remote-runtime-endpoint", "p", "reset uses the socket that join was given")
 	k.ignore(cmd, "kube-config", "", "reset leaves the cluster alone")
 	return cmd
 }

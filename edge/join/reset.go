@@ -10,9 +10,16 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
+	"drayage.dev/drayage/edge/internal/cri"
+	"drayage.dev/drayage/edge/internal/fault"
 	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/stage"
+	"drayage.dev/drayage/internal/text"
 )
+
+const leaveTimeout = time.Minute
 
 type resetOptions struct {
 	root  string
@@ -20,8 +27,8 @@ type resetOptions struct {
 }
 
 func confirmReset(o resetOptions, in io.Reader, prompt io.Writer) error {
-	if o.force || !nodedir.Dir(o.root).Joined() {
-		return nil
+	if joined, err := nodedir.Dir(o.root).Joined(); o.force || !joined {
+		return err
 	}
 	say(prompt, "This deletes the node's key and tasks in %s. Go on? [y/N]", o.root)
 	answer, _ := bufio.NewReader(in).ReadString('\n') // No answer is a no.
@@ -37,10 +44,14 @@ func reset(ctx context.Context, dir nodedir.Dir, system systemd, out io.Writer) 
 		return err
 	}
 	dir = nodedir.Dir(root)
-	if err := system.remove(ctx, dir); err != nil {
+	joined, err := dir.Joined()
+	if err == nil {
+		err = system.remove(ctx, dir)
+	}
+	if err != nil {
 		return err
 	}
-	if !dir.Joined() {
+	if !joined {
 		say(out, "No node has joined in %s, so nothing there was removed.", dir)
 		return nil
 	}
@@ -49,6 +60,9 @@ func reset(ctx context.Context, dir nodedir.Dir, system systemd, out io.Writer) 
 	lock, err := dir.Lock()
 	if err != nil {
 		return err
+	}
+	if err := leaveRuntime(ctx, config.RuntimeEndpoint); err != nil {
+		say(out, "Notice: pins and half-fetched layers may be left, since %s. To free them, join and reset again once it is up.", text.Printable(fault.Of(err).Message))
 	}
 	for _, file := range dir.Files() {
 		if err == nil {
@@ -64,4 +78,17 @@ func reset(ctx context.Context, dir nodedir.Dir, system systemd, out io.Writer) 
 	say(out, "Removed the node from %s. Its images stay in the runtime.", dir)
 	say(out, "Free its name with: dray nodes remove %s", cmp.Or(config.NodeName, "NAME"))
 	return nil
+}
+
+func leaveRuntime(ctx context.Context, endpoint string) error {
+	if endpoint == "" {
+		return nil
+	}
+	runtime, err := cri.Dial(endpoint)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	return errors.Join(stage.NewAccess(runtime, "").Leave(ctx), runtime.Close())
 }

@@ -2,7 +2,7 @@
 // failed or what it waits for. Users match on them, so none is ever renamed.
 package reason
 
-// Given by cloudcore.
+// Given by cloudcore, and Queued by a node too.
 const (
 	InvalidSpec         = "InvalidSpec"
 	InvalidSecret       = "InvalidSecret"
@@ -46,6 +46,9 @@ const (
 
 // IsHold reports whether a policy holds the task back for a time.
 func IsHold(reason string) bool { return reason == OutsideWindow || reason == AllowanceSpent }
+
+// IsMoving reports whether a node that has not ended waits for nothing.
+func IsMoving(reason string) bool { return reason == "" || reason == Starting }
 
 // Line joins a reason and its message, for a status that has one field for both.
 func Line(reason, message string) string {

@@ -181,6 +181,12 @@ func TestResetRemovesOnlyWhatJoinMade(t *testing.T) {
 	w := newWorld(t)
 	node, image := w.node("a"), w.registry.Push("till:1", small)
 	w.send("j", image, node).succeeds()
+	w.deliver("kept", "keep: true, images: [%q], nodeNames: [%s]", image.Ref, node.Name)
+	w.awaitPinned(node, true)
+	cut := w.registry.Push("cut:1", layer)
+	gate := w.registry.Hold(cut)
+	w.send("cut", cut, node)
+	w.half(node, cut, gate)
 	w.refused(edgecore("reset", "--root", node.Root, "--force"), "another edgecore is running")
 	node.Kill()
 	w.refused(edgecore("reset", "--root", node.Root), "nothing was removed")
@@ -194,7 +200,11 @@ func TestResetRemovesOnlyWhatJoinMade(t *testing.T) {
 	if !slices.Equal(left, []string{filepath.Join(node.Root, "notes.txt")}) {
 		t.Errorf("reset left %v", left)
 	}
-	w.holds(node, image)
+	w.has(node, image)
+	w.awaitPinned(node, false)
+	if bytes, leases := node.Runtime.Partial(); bytes != 0 || leases != 0 {
+		t.Errorf("reset left %d partial bytes and %d leases", bytes, leases)
+	}
 
 	d := w.device()
 	d.join().Run(w)

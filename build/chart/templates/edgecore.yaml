@@ -44,9 +44,9 @@ spec:
           args:
             - {{ print "--root=" $v.stateDir | toJson }}
             - {{ print "--cloudcore-ipport=" $hub | toJson }}
+            - {{ print "--remote-runtime-endpoint=unix://" $v.containerd.socket | toJson }}
             - --
             - --edgenode-name=$(NODE_NAME)
-            - {{ print "--remote-runtime-endpoint=unix://" $v.containerd.socket | toJson }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

@@ -130,7 +130,7 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 	disk := &precheck.Disk{ImageDir: runtime.ImageDir, MaxUsedPercent: o.maxUsedPercent, PolicyPercent: policy.DiskMaxUsedPercent}
-	stager := stage.New(runtime, disk, policy, site, o.hostsDir, log.With("module", "stage"))
+	stager := stage.New(stage.NewAccess(runtime, o.hostsDir), disk, policy, site, log.With("module", "stage"))
 	watcher := &monitor.Monitor{
 		Runtime: runtime, Disk: disk, WhyNoStaging: stager.WhyNoStaging,
 		Describers: []func(*messages.NodeInfo){policy.Describe, site.Describe}, Look: look, Changed: news,

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"drayage.dev/drayage/edge/internal/cri"
 	"drayage.dev/drayage/edge/internal/nodedir"
 	"drayage.dev/drayage/internal/address"
 	"drayage.dev/drayage/pkg/messages"
@@ -20,25 +21,36 @@ import (
 func main() {
 	root := flag.String("root", string(nodedir.Default), "directory of the node's state")
 	hubs := flag.String("cloudcore-ipport", "", "the hub's HOST:PORT; edgecore join's other flags follow --")
+	endpoint := flag.String("remote-runtime-endpoint", cri.DefaultEndpoint, "the container runtime's socket")
 	flag.Parse()
-	if err := run(nodedir.Dir(*root), *hubs, strings.TrimSpace(os.Getenv("DRAYAGE_TOKEN")), flag.Args()); err != nil {
+	if err := run(nodedir.Dir(*root), *hubs, *endpoint, strings.TrimSpace(os.Getenv("DRAYAGE_TOKEN")), flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "join-once:", err)
 		os.Exit(1)
 	}
 }
 
-func run(dir nodedir.Dir, hubs, token string, flags []string) error {
+func run(dir nodedir.Dir, hubs, endpoint, token string, flags []string) error {
 	wanted, err := address.List(hubs, messages.DefaultPort)
 	if err != nil {
 		return fmt.Errorf("--cloudcore-ipport: %w", err)
 	}
+	if endpoint, err = cri.Endpoint(endpoint); err != nil {
+		return fmt.Errorf("--remote-runtime-endpoint: %w", err)
+	}
 	config, err := dir.Config()
 	joined := err == nil
+	// The Pod mounts no other socket, and the hub has no say in this.
+	if joined && config.RuntimeEndpoint != endpoint {
+		config.RuntimeEndpoint = endpoint
+		if err := dir.SaveConfig(config); err != nil {
+			return err
+		}
+	}
 	if joined && slices.Equal(config.Hubs, wanted) {
 		fmt.Printf("Already joined as %s.\n", config.NodeName)
 		return nil
 	}
-	if err = join(dir, hubs, token, flags); err != nil && joined {
+	if err = join(dir, hubs, token, append(flags, "--remote-runtime-endpoint="+endpoint)); err != nil && joined {
 		fmt.Printf("Staying with the hub at %s: %v\n", strings.Join(config.Hubs, ","), err)
 		return nil
 	}

@@ -19,11 +19,16 @@ import (
 )
 
 const (
-	policyName, usageName = "policy", "usage"
 	// saveInterval is how much of the count a kill can lose while there is an allowance.
 	saveInterval = 2 * time.Second
 	// clockSlack is how far the node's clock may be from the hub's and still be used.
 	clockSlack = time.Minute
+)
+
+// The names under which the Store keeps the policy and the count.
+const (
+	PolicyName = "policy"
+	UsageName  = "usage"
 )
 
 // Store keeps messages across restarts, by name.
@@ -69,7 +74,7 @@ type permit struct {
 // New loads the stored policy and count.
 func New(store Store, changed wake.Signal, log *slog.Logger) (*Budget, error) {
 	policy, usage := &messages.Policy{}, &messages.Usage{}
-	err := errors.Join(store.Get(policyName, policy), store.Get(usageName, usage))
+	err := errors.Join(store.Get(PolicyName, policy), store.Get(UsageName, usage))
 	b := &Budget{
 		store: store, changed: changed, wake: wake.New(), log: log, limiter: rate.NewLimiter(rate.Inf, maxPiece),
 		rules: rulesOf(policy), usage: usage, revised: make(chan struct{}), permits: map[*permit]bool{}, share: 1,
@@ -176,12 +181,12 @@ func (b *Budget) refusal(plain bool) error {
 func (b *Budget) save(count bool) {
 	var policyErr, usageErr error
 	if b.savedPolicy != b.rules.Policy {
-		if policyErr = b.store.Put(policyName, b.rules.Policy); policyErr == nil {
+		if policyErr = b.store.Put(PolicyName, b.rules.Policy); policyErr == nil {
 			b.savedPolicy = b.rules.Policy
 		}
 	}
 	if count && b.usage.GetBytes()+b.saved.GetBytes() > 0 && !proto.Equal(b.saved, b.usage) {
-		if usageErr = b.store.Put(usageName, b.usage); usageErr == nil {
+		if usageErr = b.store.Put(UsageName, b.usage); usageErr == nil {
 			b.saved = proto.CloneOf(b.usage)
 		}
 	}

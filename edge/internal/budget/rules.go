@@ -1,7 +1,6 @@
 package budget
 
 import (
-	"fmt"
 	"slices"
 	"time"
 	_ "time/tzdata" // A device may have no zone files.
@@ -83,7 +82,7 @@ func (r rules) hold(now time.Time, used int64) *fault.Error {
 		return fault.New(reason.AllowanceSpent, "the node has used this month's %s, so it waits %s; raise monthlyBytes in its NodePolicy to go on sooner",
 			text.Bytes(limit), r.until(time.Date(year, month+1, 1, 0, 0, 0, 0, r.monthZone)))
 	case !r.open(now):
-		return &fault.Error{Reason: reason.OutsideWindow, Message: fmt.Sprintf("the node's NodePolicy has no window open, so it waits %s", r.until(now))}
+		return fault.New(reason.OutsideWindow, "the node's NodePolicy has no window open, so it waits %s", r.until(now))
 	}
 	return nil
 }

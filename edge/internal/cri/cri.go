@@ -28,7 +28,7 @@ const DefaultEndpoint = "unix:///run/containerd/containerd.sock"
 
 const queryTimeout = 30 * time.Second
 
-// Runtime is a CRI runtime, which need not be up yet. Its errors are faults.
+// Runtime is a CRI runtime, which need not be up yet. Errors that can fail a task are faults.
 type Runtime struct {
 	endpoint string
 	conn     *grpc.ClientConn

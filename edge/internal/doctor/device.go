@@ -3,12 +3,10 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"time"
 
 	"drayage.dev/drayage/edge/internal/fault"
 	"drayage.dev/drayage/edge/internal/precheck"
-	"drayage.dev/drayage/edge/internal/stage"
 	"drayage.dev/drayage/edge/internal/status"
 	"drayage.dev/drayage/internal/text"
 )
@@ -35,15 +33,11 @@ func (v *visit) checkNode(ctx context.Context, err error) []finding {
 	return []finding{found("node", good, "%s is running edgecore %s", v.state.Node, v.state.Version)}
 }
 
-func (v *visit) stager() *stage.Stager {
-	return stage.New(v.runtime, nil, nil, nil, v.hostsDir, slog.New(slog.DiscardHandler))
-}
-
 func (v *visit) checkRuntime(ctx context.Context) []finding {
 	name, version, err := v.runtime.Version(ctx)
 	var noStaging string
 	if err == nil {
-		noStaging, err = v.stager().WhyNoStaging(ctx)
+		noStaging, err = v.runtime.WhyNoStaging(ctx)
 	}
 	if err != nil {
 		return []finding{found("runtime", bad, "%s", fault.Of(err).Message)}
@@ -53,7 +47,7 @@ func (v *visit) checkRuntime(ctx context.Context) []finding {
 		runtime = found("runtime", warning, "%s %s answers, but %s", name, version, noStaging)
 	}
 
-	disk := precheck.Disk{ImageDir: v.runtime.ImageDir, MaxUsedPercent: cmp.Or(v.state.Policy.DiskMaxUsedPercent, precheck.DefaultMaxUsedPercent)}
+	disk := precheck.Disk{ImageDir: v.runtime.ImageDir, MaxUsedPercent: precheck.DefaultMaxUsedPercent, PolicyPercent: func() int32 { return v.state.Policy.DiskMaxUsedPercent }}
 	if v.state.Running && v.state.RuntimeError == "" {
 		disk.MaxUsedPercent = v.state.DiskMaxUsedPercent
 	}
@@ -61,7 +55,7 @@ func (v *visit) checkRuntime(ctx context.Context) []finding {
 	if err = cmp.Or(err, disk.Check(ctx)); err != nil {
 		return []finding{runtime, found("disk", bad, "%s", fault.Of(err).Message)}
 	}
-	return []finding{runtime, found("disk", good, "%d%% used with %s free, and the ceiling is %d%%", usage.Percent(), text.Bytes(usage.Available), disk.MaxUsedPercent)}
+	return []finding{runtime, found("disk", good, "%d%% used with %s free, and the ceiling is %d%%", usage.Percent(), text.Bytes(usage.Available), disk.Ceiling())}
 }
 
 func (v *visit) checkClock(context.Context) []finding {

@@ -6,15 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"drayage.dev/drayage/edge/internal/cri"
 	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/stage"
 	"drayage.dev/drayage/edge/internal/status"
 	"drayage.dev/drayage/internal/text"
 )
@@ -47,7 +45,7 @@ type visit struct {
 
 	config  nodedir.Config
 	state   status.Snapshot
-	runtime *cri.Runtime
+	runtime *stage.Access
 	// skew is the node's clock less a hub's; nil until one has answered.
 	skew *time.Duration
 }
@@ -70,19 +68,12 @@ func Command() *cobra.Command {
 func (v *visit) run(cmd *cobra.Command) (err error) {
 	var joinErr error
 	v.config, joinErr = v.dir.JoinedConfig()
-	// The checks must take the service's way out, not this shell's.
-	proxies, envErr := v.dir.Proxies()
-	if _, err := os.Stat(filepath.Join(nodedir.UnitDir, nodedir.UnitName)); err == nil || len(proxies) > 0 {
-		for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"} {
-			envErr = errors.Join(envErr, os.Unsetenv(name), os.Unsetenv(strings.ToLower(name)))
-		}
-	}
-	for name, value := range proxies {
-		envErr = errors.Join(envErr, os.Setenv(name, value))
-	}
-	if v.runtime, err = cri.Dial(cmp.Or(v.config.RuntimeEndpoint, cri.DefaultEndpoint)); err != nil {
+	envErr := v.dir.AdoptProxies()
+	runtime, err := cri.Dial(cmp.Or(v.config.RuntimeEndpoint, cri.DefaultEndpoint))
+	if err != nil {
 		return err
 	}
+	v.runtime = stage.NewAccess(runtime, v.hostsDir)
 	defer func() { err = errors.Join(err, v.runtime.Close()) }()
 
 	failed := 0

@@ -7,9 +7,12 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/distribution/reference"
+	"golang.org/x/net/http/httpproxy"
 
 	"drayage.dev/drayage/edge/internal/fault"
 	"drayage.dev/drayage/edge/internal/link"
@@ -26,8 +29,8 @@ func (v *visit) checkProxy(ctx context.Context) []finding {
 	}
 	proxy, err := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: v.config.Hubs[0]}})
 	switch {
-	case err != nil:
-		return []finding{found("proxy", bad, "HTTPS_PROXY is no URL; write it as http://HOST:PORT and run edgecore join again")}
+	case err != nil || ignored(httpproxy.FromEnvironment().HTTPSProxy):
+		return []finding{found("proxy", bad, "HTTPS_PROXY is no URL; write it as http://HOST:PORT, with %%25 for a %% in a password, and run edgecore join again")}
 	case proxy == nil:
 		return []finding{found("proxy", good, "none is used for the hub")}
 	}
@@ -42,7 +45,13 @@ func (v *visit) checkProxy(ctx context.Context) []finding {
 	return []finding{found("proxy", good, "%s answers", proxy.Host)}
 }
 
-func (v *visit) checkHubs(ctx context.Context) (findings []finding) {
+// ignored reports whether Go would dial past a proxy, as it does in silence with one that it cannot parse.
+func ignored(proxy string) bool {
+	parsed, _ := (&httpproxy.Config{HTTPSProxy: proxy}).ProxyFunc()(&url.URL{Scheme: "https", Host: "example.com"})
+	return proxy != "" && parsed == nil
+}
+
+func (v *visit) checkHubs(ctx context.Context) []finding {
 	if len(v.config.Hubs) == 0 {
 		return nil
 	}
@@ -54,29 +63,38 @@ func (v *visit) checkHubs(ctx context.Context) (findings []finding) {
 	if err != nil {
 		return []finding{found("hub", bad, "%v", err)}
 	}
-	reached := false
-	for _, hub := range v.config.Hubs {
-		hubTime, err := client.Knock(ctx, hub, v.config.NodeName)
-		if !hubTime.IsZero() {
-			v.skew = new(time.Since(hubTime))
-		}
-		switch _, refused := errors.AsType[*link.RefusedError](err); {
-		case err == nil:
-			reached, findings = true, append(findings, found("hub", good, "%s knows this node", hub))
-		case refused:
-			findings = append(findings, found("hub", bad, "%s: %v", hub, err))
-		case errors.Is(err, pki.ErrWrongCA):
-			findings = append(findings, found("hub", bad, "%s is not a hub of this node's cluster; check the address, let no proxy end the TLS, or restore the cluster's CA", hub))
-		default:
-			findings = append(findings, found("hub", bad, "%s cannot be reached (%v); check the link, DNS, the firewall and the proxy", hub, err))
-		}
+	// All at once, or one that stalls would use up the time of the rest.
+	findings, skews := make([]finding, len(v.config.Hubs)), make([]*time.Duration, len(v.config.Hubs))
+	var knocks sync.WaitGroup
+	for i, hub := range v.config.Hubs {
+		knocks.Go(func() {
+			hubTime, err := client.Knock(ctx, hub, v.config.NodeName)
+			if findings[i] = judgeHub(hub, err); !hubTime.IsZero() {
+				skews[i] = new(time.Since(hubTime))
+			}
+		})
 	}
+	knocks.Wait()
+	v.skew = cmp.Or(skews...)
+	reached := slices.ContainsFunc(findings, func(f finding) bool { return f.grade == good })
 	for i := range findings {
 		if reached && findings[i].grade == bad {
 			findings[i].grade = warning // One hub is enough.
 		}
 	}
 	return findings
+}
+
+func judgeHub(hub string, knock error) finding {
+	switch _, refused := errors.AsType[*link.RefusedError](knock); {
+	case knock == nil:
+		return found("hub", good, "%s knows this node", hub)
+	case refused:
+		return found("hub", bad, "%s: %v", hub, knock)
+	case errors.Is(knock, pki.ErrWrongCA):
+		return found("hub", bad, "%s is not a hub of this node's cluster; check the address, let no proxy end the TLS, or restore the cluster's CA", hub)
+	}
+	return found("hub", bad, "%s cannot be reached (%v); check the link, DNS, the firewall and the proxy", hub, knock)
 }
 
 func (v *visit) checkRegistry(ctx context.Context) []finding {
@@ -87,7 +105,7 @@ func (v *visit) checkRegistry(ctx context.Context) []finding {
 	if err != nil {
 		return []finding{found("registry", bad, "--image: %v; write it as in a Pod", err)}
 	}
-	switch digest, err := v.stager().Reach(ctx, ref.String()); {
+	switch digest, err := v.runtime.Reach(ctx, ref.String()); {
 	case err == nil:
 		return []finding{found("registry", good, "%s is %s", ref, digest)}
 	case fault.Is(err, reason.Unauthorized):

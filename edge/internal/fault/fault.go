@@ -31,7 +31,7 @@ func Of(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
 	}
-	return New(reason.PullFailed, "%v; see the logs of edgecore and the runtime on the node", err)
+	return New(reason.PullFailed, "%v; %s", err, reason.NextStep(reason.PullFailed))
 }
 
 // Is reports whether err has the given reason.

@@ -48,31 +48,15 @@ func Pull(why, cause string) *Error {
 	return New(why, "%s; %s", cause, nextStep(why, cause))
 }
 
+// nextStep is the general one, unless the node knows better.
 func nextStep(why, cause string) string {
-	switch why {
-	case reason.InsufficientDisk:
-		return "free some space on the node"
-	case reason.ClockSkew:
-		return "set the node's clock; if that is right, renew the registry's certificate"
-	case reason.RateLimited:
+	switch {
+	case why == reason.RateLimited:
 		return "the node will ask again by itself; a login or a mirror may raise the limit"
-	case reason.PlatformMismatch:
-		return "build the image for the node's platform, or leave the node out"
-	case reason.Unauthorized:
-		return "check the image's name, and that the job's pull secret has a valid login for this registry"
-	case reason.RegistryUnreachable:
+	case why == reason.RegistryUnreachable:
 		return "check the node's link, DNS and proxy, and that the registry is up"
-	case reason.ImageNotFound:
-		return "check the image's name and tag, and that it has been pushed"
-	case reason.InvalidImage:
-		return "build and push the image again"
-	case reason.CorruptContent:
-		return "check the registry, and any mirror or proxy on the way"
-	case reason.DigestUnavailable:
-		return "the tag has moved since the job began; submit it again to deliver the new content"
-	}
-	if tlsFault.MatchString(cause) {
+	case why == reason.PullFailed && tlsFault.MatchString(cause):
 		return "give the node's runtime this registry's CA or scheme in hosts.toml"
 	}
-	return "see the logs of edgecore and the runtime on the node"
+	return reason.NextStep(why)
 }

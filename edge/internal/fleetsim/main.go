@@ -16,6 +16,7 @@ import (
 
 	"drayage.dev/drayage/edge/internal/link"
 	"drayage.dev/drayage/edge/internal/runner"
+	"drayage.dev/drayage/internal/nodelabel"
 	"drayage.dev/drayage/internal/pki"
 	"drayage.dev/drayage/internal/token"
 	"drayage.dev/drayage/internal/wake"
@@ -76,10 +77,8 @@ func join(ctx context.Context, hub string, t token.Token, n int) (*link.Link, *r
 	if err != nil {
 		return nil, nil, err
 	}
-	labels := map[string]string{
-		"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
-		"node-role.kubernetes.io/edge": "", "node-role.kubernetes.io/agent": "", "group": strconv.Itoa(n / groupSize),
-	}
+	labels := nodelabel.Defaults(name, "linux", "amd64")
+	labels["group"] = strconv.Itoa(n / groupSize)
 	if _, err := client.Enrol(ctx, hub, &messages.Enrolment{Token: t.Encode(), NodeName: name, Labels: labels}); err != nil {
 		return nil, nil, fmt.Errorf("enrolling %s: %w", name, err)
 	}

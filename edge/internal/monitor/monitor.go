@@ -84,13 +84,13 @@ func isNews(told, now *messages.NodeInfo) bool {
 	if told == nil {
 		return true
 	}
-	if told.GetRuntimeError() != "" && now.GetRuntimeError() != "" {
-		return false
-	}
 	point := (told.GetDiskUsedBytes() + told.GetDiskAvailableBytes()) / 100
 	near := func(a, b int64) bool { return max(a-b, b-a) <= point }
 	rest := proto.CloneOf(now)
 	rest.DiskUsedBytes, rest.DiskAvailableBytes, rest.DiskUsedPercent = told.GetDiskUsedBytes(), told.GetDiskAvailableBytes(), told.GetDiskUsedPercent()
+	if told.GetRuntimeError() != "" && now.GetRuntimeError() != "" {
+		rest.RuntimeError = told.GetRuntimeError()
+	}
 	return !proto.Equal(told, rest) ||
 		!near(told.GetDiskUsedBytes(), now.GetDiskUsedBytes()) || !near(told.GetDiskAvailableBytes(), now.GetDiskAvailableBytes())
 }

@@ -169,11 +169,14 @@ func (d Dir) Lock() (io.Closer, error) {
 
 // Joined reports whether a join has written here, finished or not. A
 // config.json alone may be anybody's.
-func (d Dir) Joined() bool {
+func (d Dir) Joined() (bool, error) {
 	_, configErr := d.Config()
 	_, keyErr := d.Key()
 	_, lockErr := os.Stat(d.path(lockFile))
-	return configErr == nil || keyErr == nil || lockErr == nil
+	if errors.Is(lockErr, fs.ErrPermission) {
+		return false, fmt.Errorf("%w; run this as root", lockErr)
+	}
+	return configErr == nil || keyErr == nil || lockErr == nil, nil
 }
 
 // Files lists those that join and edgecore have made here, the configuration

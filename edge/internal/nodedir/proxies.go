@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 )
+
+var proxyVariables = []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"}
 
 // SaveProxies keeps the proxy variables of an environment for the service. With
 // none it keeps the last: sudo drops them, and a second join must not lose them for that.
@@ -17,7 +20,7 @@ func (d Dir) SaveProxies(environ []string) error {
 	var file []byte
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")
-		if value != "" && slices.Contains([]string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"}, strings.ToUpper(name)) {
+		if value != "" && slices.Contains(proxyVariables, strings.ToUpper(name)) {
 			file = fmt.Appendf(file, "%s=\"%s\"\n", name, escape.Replace(value))
 		}
 	}
@@ -27,9 +30,23 @@ func (d Dir) SaveProxies(environ []string) error {
 	return WriteFile(d.Environment(), file, 0o600)
 }
 
+// AdoptProxies gives this process the service's way out in place of its shell's, if there is a service.
+func (d Dir) AdoptProxies() error {
+	proxies, err := d.Proxies()
+	if _, statErr := os.Stat(filepath.Join(UnitDir, UnitName)); statErr == nil || len(proxies) > 0 {
+		for _, name := range proxyVariables {
+			err = errors.Join(err, os.Unsetenv(name), os.Unsetenv(strings.ToLower(name)))
+		}
+	}
+	for name, value := range proxies {
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	return err
+}
+
 var escaped = regexp.MustCompile(`\\(.)`)
 
-// Proxies reads them back, also after an edit by hand.
+// Proxies reads what SaveProxies wrote, also after an edit by hand.
 func (d Dir) Proxies() (map[string]string, error) {
 	data, err := os.ReadFile(d.Environment())
 	if errors.Is(err, fs.ErrNotExist) {
@@ -41,7 +58,7 @@ func (d Dir) Proxies() (map[string]string, error) {
 		if value = strings.TrimSpace(value); len(value) > 1 && strings.ContainsAny(value[:1], `"'`) {
 			value = value[1 : len(value)-1]
 		}
-		if name = strings.TrimSpace(name); strings.HasSuffix(strings.ToUpper(name), "_PROXY") && !strings.ContainsAny(name, "#; ") {
+		if name = strings.TrimSpace(name); slices.Contains(proxyVariables, strings.ToUpper(name)) {
 			variables[name] = escaped.ReplaceAllString(value, "$1")
 		}
 	}

@@ -33,7 +33,7 @@ func (s *Site) Describe(info *messages.NodeInfo) {
 }
 
 // notLAN matches the interfaces of container networks, tunnels and modems.
-var notLAN = regexp.MustCompile(`^(docker|cni|veth|flannel|cali|cilium|lxc|kube-|br-|virbr|vxlan|tun|wg|tailscale|zt|ww|ppp)`)
+var notLAN = regexp.MustCompile(`^(docker|cni|veth|flannel|cali|cilium|lxc|kube-|br-[0-9a-f]{12}$|virbr|vxlan|tun|wg|tailscale|zt|ww|ppp)`)
 
 // lanAddresses gives only private ones, since a public one may lead over the metered link.
 func lanAddresses() (addresses []netip.Addr) {

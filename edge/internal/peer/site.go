@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	siteName = "site"
+	// SiteName is the name under which the Store keeps the site.
+	SiteName = "site"
 	// dropFor is how long a peer that has sent wrong bytes is not asked.
 	dropFor = time.Hour
 )
@@ -77,7 +78,7 @@ type peer struct {
 func New(config Config) (*Site, error) {
 	s := &Site{Config: config, wake: wake.New(), saved: &messages.Site{}, dropped: map[string]time.Time{}, roles: map[string]messages.PeerState_Role{}}
 	s.client = &http.Transport{DialTLSContext: s.dial, IdleConnTimeout: idleTimeout / 2, MaxIdleConnsPerHost: 4, DisableCompression: true}
-	err := config.Store.Get(siteName, s.saved)
+	err := config.Store.Get(SiteName, s.saved)
 	s.adopt(s.saved)
 	return s, err
 }
@@ -95,7 +96,7 @@ func (s *Site) Set(set *messages.TaskSet) {
 	if proto.Equal(site, s.saved) {
 		return
 	}
-	if err := s.Store.Put(siteName, site); err != nil {
+	if err := s.Store.Put(SiteName, site); err != nil {
 		s.Log.Error("cannot store the site's peers; going on from memory", "error", err)
 		return
 	}

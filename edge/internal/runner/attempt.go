@@ -98,7 +98,7 @@ func (w *worker) holds(ctx context.Context, reference, wanted string) (digest st
 
 func success(digest string, resolved bool, note string) func(*messages.ImageReport) {
 	return func(r *messages.ImageReport) {
-		because(messages.Phase_PHASE_SUCCEEDED, &fault.Error{Message: note})(r)
+		plainly(messages.Phase_PHASE_SUCCEEDED, note)(r)
 		r.Digest, r.Resolved, r.BytesDone = digest, digest != "" && (resolved || r.GetResolved()), r.GetBytesTotal()
 		notePresent(r)
 	}
@@ -133,7 +133,7 @@ func (w *worker) awaitTurn(ctx context.Context, image int) bool {
 	// A hold stands until bytes move, or each look would cost two reports.
 	w.jot(func(r *Record) {
 		if !reason.IsHold(r.Report.GetImages()[image].GetReason()) {
-			r.editImage(image, because(messages.Phase_PHASE_RUNNING, &fault.Error{}))
+			r.editImage(image, plainly(messages.Phase_PHASE_RUNNING, ""))
 		}
 	})
 	return true

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"strings"
 
-	"drayage.dev/drayage/edge/internal/fault"
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -24,7 +23,7 @@ func loginsFor(task *messages.Task, image int) []*messages.Credential {
 
 // redact takes the task's secrets out of a message. Registries and proxies have
 // been known to quote a request in their answer.
-func redact(problem *fault.Error, task *messages.Task) *fault.Error {
+func redact(message string, task *messages.Task) string {
 	var pairs []string
 	for _, c := range task.GetCredentials() {
 		secrets := []string{c.GetIdentityToken(), c.GetRegistryToken()}
@@ -37,7 +36,5 @@ func redact(problem *fault.Error, task *messages.Task) *fault.Error {
 			}
 		}
 	}
-	redacted := *problem
-	redacted.Message = strings.NewReplacer(pairs...).Replace(problem.Message)
-	return &redacted
+	return strings.NewReplacer(pairs...).Replace(message)
 }

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -81,7 +82,7 @@ func decide(task *messages.Task, effort Effort, past history, problem *fault.Err
 
 func backoff(waits int) time.Duration { return min(firstBackoff<<min(waits, 10), maxBackoff) }
 
-const unlimited = time.Duration(1<<63 - 1)
+const unlimited = time.Duration(math.MaxInt64)
 
 // remaining gives the time until the nearer of the two timeouts, and the fault
 // to give when it comes.

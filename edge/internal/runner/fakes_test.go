@@ -19,6 +19,8 @@ import (
 
 // fakeNode is a fake of all that a Runner touches. Tests run it on virtual time.
 type fakeNode struct {
+	// hasLayers makes a pull one that takes no space.
+	hasLayers bool
 	*Runner
 	stop func()
 
@@ -97,6 +99,9 @@ func (n *fakeNode) Pull(ctx context.Context, pull Pull) (err error) {
 	done := func() int64 { return before + gain*int64(min(time.Since(start), takes))/int64(takes) }
 	pull.Resolved(pull.Digest)
 	pull.Sized(1<<30, done)
+	if !n.hasLayers {
+		pull.Writing()
+	}
 	defer n.set(func() { n.staged = done() })
 	if !wake.Sleep(ctx, takes) || err != nil {
 		return cmp.Or(ctx.Err(), err)

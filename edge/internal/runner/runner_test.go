@@ -143,6 +143,14 @@ func TestPullStopsWhenTheDiskPassesItsCeiling(t *testing.T) {
 	})
 }
 
+func TestPullThatTakesNoSpaceGoesOnAboveTheCeiling(t *testing.T) {
+	onNode(t, func(t *testing.T, n *fakeNode) {
+		n.set(func() { n.hasLayers, n.diskErr = true, fault.New(reason.InsufficientDisk, "full") })
+		n.give(&messages.Task{})
+		n.want(t, n.after(time.Minute), "SUCCEEDED", 1)
+	})
+}
+
 func TestSuspendedTaskPausesAndWithdrawnOneGoes(t *testing.T) {
 	onNode(t, func(t *testing.T, n *fakeNode) {
 		n.give(&messages.Task{})

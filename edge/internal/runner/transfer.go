@@ -30,6 +30,8 @@ type Observer interface {
 	Resolved(digest string)
 	// Sized gives the size of the layers, and a way to ask how much is there.
 	Sized(total int64, done func() int64)
+	// Writing says that the pull takes space from now on.
+	Writing()
 	// Received counts layer bytes that this pull has stored.
 	Received(bytes int64, fromPeer bool)
 	// Note says why the pull takes another way than it should, such as a plain one on a node that can stage.
@@ -42,6 +44,7 @@ type transfer struct {
 	image  int
 	// These are the bytes that the report does not have yet.
 	fromRegistry, fromPeers atomic.Int64
+	writing                 atomic.Bool
 
 	mu      sync.Mutex
 	done    func() int64 // nil until the image is sized.
@@ -79,6 +82,8 @@ func (t *transfer) Sized(total int64, done func() int64) {
 	t.edit(func(r *messages.ImageReport) { r.BytesDone, r.BytesTotal = now, total })
 }
 
+func (t *transfer) Writing() { t.writing.Store(true) }
+
 func (t *transfer) Received(bytes int64, fromPeer bool) {
 	if fromPeer {
 		t.fromPeers.Add(bytes)
@@ -91,7 +96,7 @@ func (t *transfer) Note(why string) {
 	t.mu.Lock()
 	t.noted = why
 	t.mu.Unlock()
-	t.edit(because(messages.Phase_PHASE_RUNNING, &fault.Error{Message: t.note()}))
+	t.edit(plainly(messages.Phase_PHASE_RUNNING, t.note()))
 }
 
 func (t *transfer) edit(edit func(*messages.ImageReport)) {
@@ -101,7 +106,7 @@ func (t *transfer) edit(edit func(*messages.ImageReport)) {
 func (t *transfer) note() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return redact(&fault.Error{Message: t.noted}, t.worker.snapshot().Task).Message
+	return redact(t.noted, t.worker.snapshot().Task)
 }
 
 // bytes gives how much of the image is there, and how much was at the start.

@@ -62,7 +62,8 @@ func (w *worker) deliver(ctx context.Context, image int) {
 		}
 
 		record := w.snapshot()
-		problem := redact(fault.Of(result.err), record.Task)
+		problem := new(*fault.Of(result.err))
+		problem.Message = redact(problem.Message, record.Task)
 		next := decide(record.Task, record.Effort, past, problem, result.circumstances)
 		if next.giveUp {
 			w.end(image, because(messages.Phase_PHASE_FAILED, problem))
@@ -136,7 +137,7 @@ func (w *worker) redo(image int) {
 				report.Repair = report.GetPhase() == messages.Phase_PHASE_SUCCEEDED
 			})
 		}
-		r.editImage(image, because(messages.Phase_PHASE_PENDING, &fault.Error{}))
+		r.editImage(image, plainly(messages.Phase_PHASE_PENDING, ""))
 	})
 }
 
@@ -198,4 +199,9 @@ func because(phase messages.Phase, problem *fault.Error) func(*messages.ImageRep
 	return func(report *messages.ImageReport) {
 		report.Phase, report.Reason, report.Message = phase, problem.Reason, text.Clean(problem.Message, messages.MaxMessageBytes)
 	}
+}
+
+// plainly is because with nothing wrong, and at most a note.
+func plainly(phase messages.Phase, note string) func(*messages.ImageReport) {
+	return because(phase, &fault.Error{Message: note})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"drayage.dev/drayage/edge/internal/fault"
@@ -36,7 +37,7 @@ type fetcher struct {
 func (f *fetcher) fetchLayer(ctx context.Context, l layer, snapshotter string) error {
 	b := f.claim.blob(l.Digest)
 	for _, place := range []chan struct{}{b.turn, f.downloads} {
-		if err := f.take(ctx, place, l); err != nil {
+		if err := f.take(ctx, place, l.Digest); err != nil {
 			return err
 		}
 		defer func() { <-place }()
@@ -53,13 +54,13 @@ func (f *fetcher) fetchLayer(ctx context.Context, l layer, snapshotter string) e
 
 // take leases the layer before any wait, since another pull may fetch it,
 // finish and let it go meanwhile.
-func (f *fetcher) take(ctx context.Context, place chan struct{}, l layer) error {
+func (f *fetcher) take(ctx context.Context, place chan struct{}, blob digest.Digest) error {
 	select {
 	case place <- struct{}{}:
 		return nil
 	default:
 	}
-	if err := f.store.hold(ctx, l.Digest); err != nil {
+	if err := f.store.hold(ctx, blob); err != nil {
 		return err
 	}
 	select {
@@ -73,7 +74,7 @@ func (f *fetcher) take(ctx context.Context, place chan struct{}, l layer) error 
 // fetch is fetchLayer for a document, which is too small to queue behind layers.
 func (f *fetcher) fetch(ctx context.Context, d ocispec.Descriptor) error {
 	b := f.claim.blob(d.Digest)
-	if err := f.take(ctx, b.turn, layer{Descriptor: d}); err != nil {
+	if err := f.take(ctx, b.turn, d.Digest); err != nil {
 		return err
 	}
 	defer func() { <-b.turn }()

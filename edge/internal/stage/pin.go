@@ -23,7 +23,7 @@ const (
 
 // Pin implements runner.Runtime. It labels the record that is named by the
 // image's ID, since a pull overwrites a tag's labels.
-func (s *Stager) Pin(ctx context.Context, reference string) (bool, error) {
+func (s *Access) Pin(ctx context.Context, reference string) (bool, error) {
 	image, err := s.Image(ctx, reference)
 	if image == nil || image.GetPinned() {
 		return image.GetPinned(), err
@@ -42,7 +42,7 @@ func (s *Stager) Pin(ctx context.Context, reference string) (bool, error) {
 }
 
 // UnpinOthers implements runner.Runtime.
-func (s *Stager) UnpinOthers(ctx context.Context, kept []string) error {
+func (s *Access) UnpinOthers(ctx context.Context, kept []string) error {
 	pinned, err := s.store.labelled(ctx, ownPinLabel)
 	if len(pinned) == 0 {
 		return err
@@ -56,7 +56,7 @@ func (s *Stager) UnpinOthers(ctx context.Context, kept []string) error {
 	return err
 }
 
-func (s *Stager) idsOf(ctx context.Context, references []string) (ids []string, _ error) {
+func (s *Access) idsOf(ctx context.Context, references []string) (ids []string, _ error) {
 	for _, reference := range references {
 		image, err := s.Image(ctx, reference)
 		if err != nil {

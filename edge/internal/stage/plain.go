@@ -22,6 +22,7 @@ func (s *Stager) pullPlain(ctx context.Context, pull runner.Pull, setup setup, w
 	if err := s.disk.Check(ctx); err != nil {
 		return err
 	}
+	pull.Writing()
 	err := s.budget.Permit(ctx, true, func(ctx context.Context) error {
 		if why != setup.noStaging { // The EdgeNode says that already.
 			pull.Note(why)

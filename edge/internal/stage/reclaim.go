@@ -72,12 +72,20 @@ func (r *Reclaimer) Run(ctx context.Context) error {
 			case time.Since(start) < r.After:
 				still[id] = start
 			default:
-				r.Stager.log.Info("reclaiming an image that nothing uses", "id", id, "error", r.Stager.Remove(ctx, id))
+				r.reclaim(ctx, id)
 			}
 		}
 		since = still
 	}
 	return nil
+}
+
+func (r *Reclaimer) reclaim(ctx context.Context, id string) {
+	if err := r.Stager.Remove(ctx, id); err != nil {
+		r.Stager.log.Warn("cannot reclaim an image", "id", id, "error", err)
+		return
+	}
+	r.Stager.log.Info("reclaimed an image that nothing uses", "id", id)
 }
 
 func (r *Reclaimer) unused(ctx context.Context) (ids []string, _ error) {

@@ -39,7 +39,7 @@ const oldMirrorsCause = "containerd has registry mirrors in its config.toml, whi
 	"move them to hosts.toml files, or give edgecore --registry-hosts-dir"
 
 // WhyNoStaging is empty when the runtime takes staged pulls.
-func (s *Stager) WhyNoStaging(ctx context.Context) (string, error) {
+func (s *Access) WhyNoStaging(ctx context.Context) (string, error) {
 	setup, err := s.setup(ctx)
 	return setup.noStaging, err
 }
@@ -52,7 +52,7 @@ func (s setup) whyNot(repository string) string {
 	return s.noStaging
 }
 
-func (s *Stager) setup(ctx context.Context) (setup, error) {
+func (s *Access) setup(ctx context.Context) (setup, error) {
 	name, _, err := s.Version(ctx)
 	if err != nil {
 		return setup{}, err
@@ -119,7 +119,7 @@ func exportedRegistryConfig(exports map[string]string) *registryConfig {
 }
 
 // statusRegistryConfig reads containerd 1.
-func (s *Stager) statusRegistryConfig(ctx context.Context) (*registryConfig, error) {
+func (s *Access) statusRegistryConfig(ctx context.Context) (*registryConfig, error) {
 	document, err := s.Config(ctx)
 	if err != nil {
 		return nil, err

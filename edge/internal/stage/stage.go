@@ -42,12 +42,10 @@ const (
 
 // Stager is a runner.Runtime that stages where it can.
 type Stager struct {
-	*cri.Runtime
-	store     *containerd
+	*Access
 	disk      *precheck.Disk
 	budget    *budget.Budget
 	site      *peer.Site
-	hostsDir  string
 	log       *slog.Logger
 	ledger    *ledger
 	downloads chan struct{}
@@ -57,10 +55,10 @@ type Stager struct {
 	wanted func() []string
 }
 
-// New prepares a Stager. hostsDir, if set, overrides the runtime's own.
-func New(rt *cri.Runtime, disk *precheck.Disk, link *budget.Budget, site *peer.Site, hostsDir string, log *slog.Logger) *Stager {
+// New prepares a Stager.
+func New(access *Access, disk *precheck.Disk, limits *budget.Budget, site *peer.Site, log *slog.Logger) *Stager {
 	return &Stager{
-		Runtime: rt, store: newContainerd(rt), disk: disk, budget: link, site: site, hostsDir: hostsDir, log: log,
+		Access: access, disk: disk, budget: limits, site: site, log: log,
 		ledger: newLedger(), downloads: make(chan struct{}, maxDownloads), wanted: func() []string { return nil },
 		shrink: time.AfterFunc(shrinkDelay, shrink),
 	}
@@ -147,6 +145,9 @@ func (s *Stager) pullStaged(ctx context.Context, repository *registry.Repository
 		return err
 	}
 	pull.Sized(claim.total, claim.done)
+	if slices.ContainsFunc(layers, func(l layer) bool { return !l.unpacked }) {
+		pull.Writing()
+	}
 
 	group, groupCtx := errgroup.WithContext(leased)
 	var held atomic.Pointer[fault.Error]

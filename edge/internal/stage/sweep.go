@@ -23,7 +23,7 @@ type AgeStore interface {
 }
 
 // Sweeper drops partial data that no task wants: once it is old, so that a job
-// that is submitted again can still use it, or at once when the disk is full.
+// that is submitted again can still use it, or sooner when the disk is full.
 type Sweeper struct {
 	stager *Stager
 	ages   AgeStore

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"drayage.dev/drayage/edge/internal/budget"
 	"drayage.dev/drayage/edge/internal/nodedir"
 	"drayage.dev/drayage/edge/internal/store"
 	"drayage.dev/drayage/pkg/messages"
@@ -76,7 +77,7 @@ func Read(ctx context.Context, root nodedir.Dir) (s Snapshot, _ error) {
 	parts := Parts{Node: config.NodeName, Policy: &messages.Policy{}, Usage: &messages.Usage{}}
 	err = store.Peek(ctx, root.Database(), func(db *store.Store) (err error) {
 		parts.Records, err = db.Load()
-		return errors.Join(err, db.Get("policy", parts.Policy), db.Get("usage", parts.Usage))
+		return errors.Join(err, db.Get(budget.PolicyName, parts.Policy), db.Get(budget.UsageName, parts.Usage))
 	})
 	return Of(parts), err
 }

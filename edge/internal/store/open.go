@@ -13,6 +13,8 @@ import (
 	"github.com/mattn/go-sqlite3"
 	"google.golang.org/protobuf/proto"
 
+	"drayage.dev/drayage/edge/internal/budget"
+	"drayage.dev/drayage/edge/internal/peer"
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -133,7 +135,7 @@ func (s *Store) prepare(ctx context.Context) error {
 		}
 	}
 	_, err := s.Load()
-	for name, into := range map[string]proto.Message{"policy": &messages.Policy{}, "usage": &messages.Usage{}, "site": &messages.Site{}} {
+	for name, into := range map[string]proto.Message{budget.PolicyName: &messages.Policy{}, budget.UsageName: &messages.Usage{}, peer.SiteName: &messages.Site{}} {
 		err = errors.Join(err, s.Get(name, into))
 	}
 	if err != nil {

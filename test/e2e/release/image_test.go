@@ -120,6 +120,15 @@ func TestDaemonSetJoinsOnceAndRunsTheMainJob(t *testing.T) {
 	contains(t, join(token).Run(t), "Already joined")
 	contains(t, join("").Run(t), "Already joined")
 
+	t.Log("a new socket needs no token")
+	socket = filepath.Join(harness.TempDir(t), "moved.sock")
+	harness.Must(t, os.Link(filepath.Join(containerd.Dir, "containerd.sock"), socket))
+	pod = install(cloud.Address)
+	contains(t, join("").Run(t), "Already joined")
+	config, err := os.ReadFile(filepath.Join(state, "config.json"))
+	harness.Must(t, err)
+	contains(t, string(config), socket)
+
 	t.Log("a new address is taken with a good token, and stops nothing without one")
 	link := harness.NewLink(t, cloud.Address)
 	pod = install(link.Address)
