@@ -3,6 +3,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -25,10 +26,24 @@ func Main(root *cobra.Command) int {
 	root.SetFlagErrorFunc(withHelp)
 	explainArgs(root)
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), text.Printable(err.Error()))
+		for _, err := range parts(err) {
+			fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), text.Printable(err.Error()))
+		}
 		return 1
 	}
 	return 0
+}
+
+// parts undoes errors.Join. A line break inside one error may be anybody's, and starts no line.
+func parts(err error) (all []error) {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		return []error{err}
+	}
+	for _, part := range joined.Unwrap() {
+		all = append(all, parts(part)...)
+	}
+	return all
 }
 
 func withHelp(cmd *cobra.Command, err error) error {

@@ -109,7 +109,7 @@ func holdups(states []NodeState) (code, list string) {
 	for _, node := range states {
 		switch {
 		case node.Phase.Ended():
-		case node.Reason == "" || node.Reason == reason.Starting:
+		case reason.IsMoving(node.Reason):
 			moving = true
 		default:
 			waiting[node.Reason] = append(waiting[node.Reason], node.Name)

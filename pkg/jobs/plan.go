@@ -98,22 +98,40 @@ func Refuse(in Input, reason, message string) Outcome {
 // members passes over the nodes that a policy bars, unless they were asked for by name or are being checked.
 func members(in Input) (names []string, barred int) {
 	d := in.Delivery
-	// A retry is for the nodes that failed, not for those that match by now.
-	if Started(d) && (d.Spec.Selection == api.SelectOnce || (d.Spec.RetryFailed > 0 && !d.Spec.Keep)) {
-		for _, node := range States(d, in.Slices) {
-			names = append(names, node.Name)
-		}
-		// If a slice has been lost, those left must not pass for the whole fleet.
-		if len(names) > 0 && len(names) >= int(d.Status.Desired) {
-			return names, 0
+	names = settledMembers(in)
+	had := make(map[string]bool, len(names))
+	for _, name := range names {
+		had[name] = true
+	}
+	for _, name := range selectNodes(&d.Spec, in.Nodes, in.PodNodes) {
+		switch {
+		case had[name]:
+		case len(d.Spec.NodeNames) == 0 && !d.Spec.CheckOnly && !in.Nodes[name].Allows(d.Namespace):
+			barred++
+		case len(had) == 0:
+			names = append(names, name)
 		}
 	}
-	names = selectNodes(&d.Spec, in.Nodes, in.PodNodes)
-	matched := len(names)
-	if len(d.Spec.NodeNames) == 0 && !d.Spec.CheckOnly {
-		names = slices.DeleteFunc(names, func(name string) bool { return !in.Nodes[name].Allows(d.Namespace) })
+	return names, barred
+}
+
+// settledMembers gives the nodes of a delivery that follows its selector no longer, and otherwise none.
+func settledMembers(in Input) (names []string) {
+	d := in.Delivery
+	if !Started(d) || (d.Spec.Selection != api.SelectOnce && (d.Spec.RetryFailed == 0 || d.Spec.Keep)) {
+		return nil
 	}
-	return names, matched - len(names)
+	// A retry is for the nodes that failed, not for those that match by now. Its
+	// count outlives an edit of the work, and only the rounds say that this task had one.
+	retried, open := d.Status.RetryFailed != d.Spec.RetryFailed, false
+	for _, node := range States(d, in.Slices) {
+		names, retried, open = append(names, node.Name), retried || node.round > 0, open || !node.Phase.Ended()
+	}
+	// If a slice has been lost, those left must not pass for the whole fleet.
+	if len(names) < int(d.Status.Desired) || (d.Spec.Selection != api.SelectOnce && open && !retried) {
+		return nil
+	}
+	return names
 }
 
 func changes(existing, planned []api.ImageDeliverySlice) Outcome {

@@ -355,3 +355,12 @@ func TestRetryRerunsOnlyTheNodesThatFailed(t *testing.T) {
 	}
 	c.settle().want(t, "Succeeded: Succeeded Succeeded Succeeded")
 }
+
+func TestEditAfterARetryFollowsTheSelectorAgain(t *testing.T) {
+	c := newCloud(1, nil).settle()
+	c.report("n0000", api.PhaseFailed)
+	c.edit(func(s *api.ImageDeliverySpec) { s.RetryFailed++ })
+	c.edit(func(s *api.ImageDeliverySpec) { s.Images = []api.Image{"till:2"} })
+	c.join("n0001")
+	c.settle().want(t, "Running: Pending/Starting Pending/Starting")
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -61,5 +62,14 @@ func TestHeldNodeKeepsItsSlotOnlyWhileNobodyNeedsIt(t *testing.T) {
 	}
 	if c.report(nodeName(1), api.PhaseSucceeded); admission() != api.Admitted {
 		t.Fatal("the node does not get its slot back")
+	}
+}
+
+func TestNodesThatAPolicyLeavesOutAreStillNamedInTheVerdict(t *testing.T) {
+	c := newCloud(2, func(s *api.ImageDeliverySpec) { s.Selection = api.SelectOnce })
+	c.change("n0001", func(n *Node) { n.Namespaces = []string{"other"} })
+	c.settle().report("n0000", api.PhaseSucceeded)
+	if s := c.Delivery.Status; s.Phase != api.PhaseSucceeded || !strings.HasSuffix(s.Message, "the namespace shop: 1 node") {
+		t.Errorf("status is %+v", s)
 	}
 }

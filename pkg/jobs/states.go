@@ -26,6 +26,7 @@ type NodeState struct {
 	Images []ImageState `json:"images,omitempty"`
 
 	active bool
+	round  int32
 }
 
 // ImageState is where one image stands on one node.
@@ -82,7 +83,7 @@ func countBytes(states []NodeState) {
 func compareSlices(a, b api.ImageDeliverySlice) int { return cmp.Compare(a.Name, b.Name) }
 
 func stateOf(m api.Member, report *api.NodeReport, spec *api.ImageDeliverySliceSpec) NodeState {
-	s := NodeState{Name: m.Name}
+	s := NodeState{Name: m.Name, round: m.Round}
 	if report != nil {
 		s.Reported = report.Time
 		for i, image := range spec.Work.Images {
@@ -151,9 +152,9 @@ func whyAbandoned(code string) string {
 	case reason.NodeNotFound:
 		return "no node of this name has joined; check the name with dray nodes, or run edgecore join on the device"
 	case reason.NodeOffline:
-		return "the node stayed away past the offline timeout; check its power and link, then submit the job again"
+		return "the node stayed away past the offline timeout; check its power and link, then run dray retry"
 	case reason.RuntimeUnavailable:
-		return "the node's container runtime stayed down past the offline timeout; start it, then submit the job again"
+		return "the node's container runtime stayed down past the offline timeout; start it, then run dray retry"
 	case reason.Cancelled:
 		return "the job was cancelled; dray retry takes it up again"
 	case reason.NamespaceNotAllowed:
@@ -161,7 +162,7 @@ func whyAbandoned(code string) string {
 	case reason.PolicyUnenforceable:
 		return whyWaiting(code)
 	case reason.DeadlineExceeded:
-		return "the node had not finished at activeDeadlineSeconds; submit the job again with a longer deadline"
+		return "the node had not finished at activeDeadlineSeconds; raise it, then run dray retry"
 	}
 	return ""
 }

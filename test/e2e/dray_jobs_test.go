@@ -133,6 +133,10 @@ func TestDraySteersEveryKindOfJob(t *testing.T) {
 		do("resume", "resumed")
 		gate.AwaitHeld(1)
 		do("retry", "is unchanged")
+		do("pause", "paused")
+		gate.AwaitHeld(0)
+		do("retry", "retried")
+		gate.AwaitHeld(1)
 		do("cancel", "cancelled")
 		gate.AwaitHeld(0)
 		w.refused(w.dray("status", j.name, "--watch"), "Cancelled")
@@ -142,6 +146,11 @@ func TestDraySteersEveryKindOfJob(t *testing.T) {
 		w.has(node, image)
 		w.sent(image, 1.05)
 	}
+
+	w.Apply("apiVersion: drayage.dev/v1alpha1\nkind: ImageDelivery\nspec: {images: [till], nodeNames: [absent]}\nmetadata: {name: theirs, namespace: %s, "+
+		"ownerReferences: [{apiVersion: example.com/v1, kind: Release, name: north, uid: a1, controller: true}]}", w.id).Run(w)
+	w.contains(squeezed(w.dray("list").Run(w)), "theirs imagedelivery")
+	w.refused(w.dray("pause", "this", "that"), "\ndray: there is no job \"that\"")
 
 	var listed struct{ Jobs []view }
 	w.must(yaml.Unmarshal([]byte(w.dray("list", "-A", "-o", "yaml").Run(w)), &listed))
@@ -165,14 +174,29 @@ func TestDrayTrustsNeitherAnOldVerdictNorAnOldCloudcore(t *testing.T) {
 	node := w.node("a")
 	j := w.send("j", w.registry.Push("till:1", small), node)
 	w.dray("status", j.name, "--watch").Run(w)
+	list := func(names string) {
+		w.Apply("apiVersion: apps.kruise.io/v1alpha1\nkind: ImageListPullJob\nmetadata: {name: list, namespace: %s}\nspec: {images: [%s/till:1], selector: {names: [%s]}}",
+			w.id, harness.RegistryName, names).Run(w)
+	}
+	list(node.Name)
+	w.dray("status", "list", "--watch").Run(w)
+	mended := w.pull("mended", "image: 'till@sha256:abc', selector: {names: [%s]}", node.Name)
+	w.refused(w.dray("status", mended.name, "--watch"), "InvalidSpec")
+
 	w.cloud.Kill()
 	w.send("j", w.registry.Push("till:2", small), node)
-	w.refused(w.dray("status", j.name, "--watch", "--timeout", "1s"), "has not settled")
+	list(node.Name + ", absent")
+	w.pull("mended", "image: %s/till:1, selector: {names: [%s]}", harness.RegistryName, node.Name)
+	for _, name := range []string{j.name, "list", mended.name} {
+		w.refused(w.dray("status", name, "--watch", "--timeout", "1s"), "has not settled")
+	}
 
 	w.Kubectl("label", "-n", "drayage-system", "leases", "--all", "drayage.dev/steering-").Run(w)
 	w.refused(w.dray("ready", "till"), "finish upgrading")
 	w.cloud.Start()
 	w.dray("status", j.name, "--watch").Run(w)
+	w.dray("status", mended.name, "--watch").Run(w)
+	w.refused(w.dray("status", "list", "--watch"), "NodeNotFound")
 	if len(node.Runtime.Images()) != 2 {
 		t.Errorf("the node holds %v", node.Runtime.Images())
 	}

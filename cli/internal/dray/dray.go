@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"drayage.dev/drayage/edge/join"
 	"drayage.dev/drayage/internal/cluster"
 )
 
@@ -46,8 +47,8 @@ func Command() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Jobs:", append([]*cobra.Command{pullCommand(f), readyCommand(f), listCommand(f), statusCommand(f), lintCommand()}, steerCommands(f)...)},
-		{"The fleet:", fleetCommands(f)},
-		{"Setting up:", setupCommands(f)},
+		{"The fleet:", []*cobra.Command{nodesCommand(f), uiCommand(f)}},
+		{"Setting up:", []*cobra.Command{initCommand(f), gettokenCommand(f), tokenCommand(f), caCommand(f), join.Command(findEdgecore), join.ResetCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range section.commands {

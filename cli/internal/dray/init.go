@@ -8,6 +8,7 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -114,7 +115,8 @@ func initCluster(cmd *cobra.Command, f *clusterFlags, o initOptions) error {
 	switch {
 	case err == nil:
 		release.Exists = func(apiVersion, kind, namespace, name string) (bool, error) {
-			_, err := s.getObject(ctx, apiVersion, kind, client.ObjectKey{Namespace: namespace, Name: name})
+			object := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}}
+			err := s.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object)
 			return err == nil, client.IgnoreNotFound(err)
 		}
 		// This also finds out, before anything is written, whether the cluster answers.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cli/internal/chart"
@@ -19,18 +19,11 @@ import (
 
 const initFieldOwner = client.FieldOwner("dray-init")
 
-func (s *session) getObject(ctx context.Context, apiVersion, kind string, key client.ObjectKey) (*unstructured.Unstructured, error) {
-	object := &unstructured.Unstructured{}
-	object.SetAPIVersion(apiVersion)
-	object.SetKind(kind)
-	return object, s.Get(ctx, key, object)
-}
-
 // checkNoOtherInstall keeps init from taking the rights of a cloudcore in
 // another namespace, or the objects of a Helm release.
 func (s *session) checkNoOtherInstall(ctx context.Context, dryRun bool) error {
-	binding, err := s.getObject(ctx, "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", client.ObjectKey{Name: "drayage-cloudcore"})
-	if client.IgnoreNotFound(err) != nil {
+	var binding rbacv1.ClusterRoleBinding
+	if err := s.Get(ctx, client.ObjectKey{Name: "drayage-cloudcore"}, &binding); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("%w; check the context, and that it has a cluster administrator's rights", err)
 	}
 	if dryRun {
@@ -39,16 +32,8 @@ func (s *session) checkNoOtherInstall(ctx context.Context, dryRun bool) error {
 	if release := binding.GetAnnotations()["meta.helm.sh/release-name"]; release != "" {
 		return fmt.Errorf("the Helm release %s has installed Drayage here; use helm upgrade", release)
 	}
-	var bound struct {
-		Subjects []struct {
-			Namespace string `json:"namespace"`
-		} `json:"subjects"`
-	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(binding.Object, &bound); err != nil {
-		return err
-	}
-	if len(bound.Subjects) > 0 && bound.Subjects[0].Namespace != s.cloudNamespace {
-		return fmt.Errorf("a cluster takes one Drayage, and this one has it in the namespace %[1]s; pass --cloudcore-namespace %[1]s", bound.Subjects[0].Namespace)
+	if len(binding.Subjects) > 0 && binding.Subjects[0].Namespace != s.cloudNamespace {
+		return fmt.Errorf("a cluster takes one Drayage, and this one has it in the namespace %[1]s; pass --cloudcore-namespace %[1]s", binding.Subjects[0].Namespace)
 	}
 	return nil
 }
@@ -74,10 +59,7 @@ func (s *session) awaitCloudcore(cmd *cobra.Command, timeout time.Duration) erro
 	cmd.PrintErrln("Waiting for cloudcore...")
 	for deadline := time.Now().Add(timeout); ; {
 		var deployment appsv1.Deployment
-		object, err := s.getObject(cmd.Context(), "apps/v1", "Deployment", client.ObjectKey{Namespace: s.cloudNamespace, Name: "cloudcore"})
-		if err == nil {
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment)
-		}
+		err := s.Get(cmd.Context(), client.ObjectKey{Namespace: s.cloudNamespace, Name: "cloudcore"}, &deployment)
 		if err == nil {
 			err = rolledOut(&deployment)
 		}

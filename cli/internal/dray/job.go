@@ -49,10 +49,10 @@ type job struct{ *unstructured.Unstructured }
 
 func (j job) String() string { return strings.ToLower(j.GetKind()) + "/" + j.GetName() }
 
-// workloadOf gives the owner of a delivery, unless that is a job or there is none.
-func workloadOf(d *api.ImageDelivery) (job, bool) {
+// ownerOf gives the job or workload for which cloudcore has made a delivery. Another controller's is its own job.
+func ownerOf(d *api.ImageDelivery) (job, bool) {
 	owner := metav1.GetControllerOf(d)
-	if owner == nil || slices.ContainsFunc(jobKinds(), func(k jobKind) bool { return k.Kind == owner.Kind }) {
+	if owner == nil {
 		return job{}, false
 	}
 	j := job{&unstructured.Unstructured{}}
@@ -62,7 +62,11 @@ func workloadOf(d *api.ImageDelivery) (job, bool) {
 	if j.SetUID(owner.UID); d.Labels[api.ClusterOwnerLabel] == "" {
 		j.SetNamespace(d.Namespace)
 	}
-	return j, true
+	return j, cluster.DeliveryOf(j, d.Namespace).Name == d.Name
+}
+
+func (j job) isWorkload() bool {
+	return !slices.ContainsFunc(jobKinds(), func(k jobKind) bool { return k.Kind == j.GetKind() })
 }
 
 // findJob reads NAME or KIND/NAME, with the kind as kubectl takes or prints it.
@@ -98,7 +102,7 @@ func (s *session) findJob(ctx context.Context, argument string) (job, error) {
 	if len(found) == 0 {
 		deliveries, _ := s.visibleDeliveries(ctx, s.namespace) // missing says enough.
 		for i := range deliveries {
-			if j, ok := workloadOf(&deliveries[i]); ok && j.GetName() == name && named(j.GetKind(), strings.ToLower(j.GetKind())+"s") {
+			if j, ok := ownerOf(&deliveries[i]); ok && j.isWorkload() && j.GetName() == name && named(j.GetKind(), strings.ToLower(j.GetKind())+"s") {
 				found = append(found, j)
 			}
 		}
@@ -154,6 +158,13 @@ func (s *session) deliveryKeys(j job, pulls []job) (keys []client.ObjectKey) {
 	return []client.ObjectKey{cluster.DeliveryOf(j, s.cloudNamespace)}
 }
 
+// outruns reports whether an edit of a list has yet to reach a child's delivery.
+func (j job) outruns(d *api.ImageDelivery, pulls []job) bool {
+	return j.GetKind() == listKind && slices.ContainsFunc(pulls, func(child job) bool {
+		return metav1.IsControlledBy(d, child) && (cluster.Lags(child, j) || cluster.Lags(d, child))
+	})
+}
+
 // wantedDeliveries is how many a job has once cloudcore has caught up with it.
 func (j job) wantedDeliveries() int {
 	if images, _, _ := unstructured.NestedSlice(j.Object, "spec", "images"); j.GetKind() == listKind {
@@ -174,7 +185,7 @@ func (s *session) deliveriesOf(ctx context.Context, j job) (deliveries []api.Ima
 		if err := s.Get(ctx, key, &d); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
-		if d.UID != "" {
+		if d.UID != "" && !j.outruns(&d, pulls) {
 			deliveries = append(deliveries, d)
 		}
 	}

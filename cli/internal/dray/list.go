@@ -62,9 +62,9 @@ func (s *session) jobs(ctx context.Context, namespace string) (jobList, error) {
 	byKey := map[client.ObjectKey]api.ImageDelivery{}
 	for _, d := range deliveries {
 		byKey[client.ObjectKeyFromObject(&d)] = d
-		if j, ok := workloadOf(&d); ok {
+		if j, owned := ownerOf(&d); owned && j.isWorkload() {
 			all = append(all, j)
-		} else if metav1.GetControllerOf(&d) == nil && !d.Spec.CheckOnly {
+		} else if !owned && !d.Spec.CheckOnly {
 			j = job{&unstructured.Unstructured{}}
 			j.SetKind(deliveryKind)
 			j.SetNamespace(d.Namespace)
@@ -88,7 +88,7 @@ func (s *session) jobs(ctx context.Context, namespace string) (jobList, error) {
 		}
 		var own []api.ImageDelivery
 		for _, key := range s.deliveryKeys(j, pulls) {
-			if d, ok := byKey[key]; ok {
+			if d, ok := byKey[key]; ok && !j.outruns(&d, pulls) {
 				own = append(own, d)
 			}
 		}

@@ -117,7 +117,7 @@ func (s *session) check(cmd *cobra.Command, spec api.ImageDeliverySpec, timeout 
 }
 
 func awaited(node jobs.NodeState) bool {
-	return !node.Phase.Ended() && (node.Reason == "" || node.Reason == reason.Starting)
+	return !node.Phase.Ended() && reason.IsMoving(node.Reason)
 }
 
 func judge(view jobView) readiness {

@@ -56,6 +56,9 @@ func steerCommands(f *clusterFlags) (commands []*cobra.Command) {
 
 func retryFailed(d *api.ImageDelivery) string {
 	if d.Status.Failed == 0 && d.Status.Phase != api.PhaseFailed && !jobs.Cancelled(d) {
+		if d.Spec.Paused {
+			return resume(d)
+		}
 		return "no node has failed"
 	}
 	d.Spec.RetryFailed, d.Spec.CancelRun, d.Spec.Paused = d.Spec.RetryFailed+1, "", false

@@ -105,7 +105,8 @@ func unplanned(j job) (phase api.Phase, why, message string) {
 		first, _ := failures[0].(map[string]any)
 		line, _, _ = unstructured.NestedString(first, "message")
 	}
-	if message, invalid := strings.CutPrefix(line, reason.InvalidSpec+": "); invalid {
+	seen, said, _ := unstructured.NestedInt64(j.Object, "status", "observedGeneration")
+	if message, invalid := strings.CutPrefix(line, reason.InvalidSpec+": "); invalid && (!said || seen == j.GetGeneration()) {
 		return api.PhaseFailed, reason.InvalidSpec, message
 	}
 	return api.PhasePending, "", "the job has no current ImageDelivery; if it has finished, " +
@@ -167,7 +168,7 @@ func (v *jobView) mergeNodes() {
 			v.Succeeded++
 		case node.Phase == api.PhaseFailed:
 			v.Failed++
-		case node.Reason == "" || node.Reason == reason.Starting:
+		case reason.IsMoving(node.Reason):
 			v.Active++
 		default:
 			v.Waiting++

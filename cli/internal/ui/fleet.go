@@ -88,12 +88,7 @@ func joinDeliveries(in readings, before *fleet) (all []*delivery) {
 			continue // A question from dray ready is no work, and its no is no failure.
 		}
 		own := slices.DeleteFunc(owned[object.UID], func(slice api.ImageDeliverySlice) bool { return slice.Namespace != object.Namespace })
-		versions := []string{object.ResourceVersion}
-		for i := range own {
-			versions = append(versions, own[i].ResourceVersion)
-		}
-		slices.Sort(versions)
-		d, now := known[object.UID], strings.Join(versions, " ")
+		d, now := known[object.UID], cluster.Versions(object, own)
 		if d == nil || d.versions != now {
 			d = &delivery{object, "ImageDelivery", object.Name, jobs.States(object, own), now}
 			if owner := metav1.GetControllerOf(object); owner != nil {

@@ -1,9 +1,10 @@
 // Package adapter gives each job of a foreign kind an ImageDelivery, and shows
-// that delivery's status in the job's own. A subpackage for each kind holds the
-// translation.
+// that delivery's status in the job's own. A subpackage for each kind writes that
+// status, and internal/translate reads the specs.
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -79,7 +80,7 @@ type adapter[J client.Object] struct {
 func (a *adapter[J]) run(ctx context.Context, log *slog.Logger) (err error) {
 	jobLoop, progressLoop, orphanLoop := kube.NewLoop(ctx), kube.NewLoop(ctx), kube.NewLoop(ctx)
 	showProgress := func(job client.ObjectKey, d *api.ImageDelivery) {
-		if kube.Large(pullsOf(d)) {
+		if kube.Large(kube.Pulls(d, d.Status)) {
 			progressLoop.AddAfter(job, largeProgressDelay)
 		} else {
 			jobLoop.AddAfter(job, progressDelay)
@@ -92,7 +93,7 @@ func (a *adapter[J]) run(ctx context.Context, log *slog.Logger) (err error) {
 			if before != nil && onlyStatusChanged(before, after) && !d.Status.Phase.Ended() {
 				showProgress(job, d)
 			} else {
-				jobLoop.AddSized(job, pullsOf(d), 0)
+				jobLoop.AddSized(job, kube.Pulls(d, d.Status), 0)
 			}
 		}
 		if before != nil {
@@ -101,13 +102,13 @@ func (a *adapter[J]) run(ctx context.Context, log *slog.Logger) (err error) {
 	})
 	err = errors.Join(err,
 		kube.Watch(ctx, a.cluster, &api.ImageDelivery{}, func(before, after *api.ImageDelivery) {
-			d := kube.Latest(before, after)
+			d := cmp.Or(after, before)
 			switch job, _, ok := a.served.OwnerOf(d); {
 			case ok && before == nil:
 				orphanLoop.Add(client.ObjectKeyFromObject(d))
 				fallthrough
 			case ok && (after == nil || d.Status.Phase.Ended()):
-				jobLoop.AddSized(job, pullsOf(d), 0)
+				jobLoop.AddSized(job, kube.Pulls(d, d.Status), 0)
 			case ok:
 				showProgress(job, d)
 			}
@@ -139,8 +140,6 @@ func (a *adapter[J]) reconcileAtLeisure(ctx context.Context, key client.ObjectKe
 	wake.Sleep(ctx, (largeProgressShare-1)*time.Since(start))
 	return again, err
 }
-
-func pullsOf(d *api.ImageDelivery) int { return int(d.Status.Desired) * len(d.Spec.Images) }
 
 func onlyStatusChanged(before, after *unstructured.Unstructured) bool {
 	return before.GetUID() == after.GetUID() && before.GetGeneration() == after.GetGeneration() && slices.Equal(before.GetFinalizers(), after.GetFinalizers())

@@ -2,11 +2,9 @@ package adapter
 
 import (
 	"context"
-	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,19 +25,31 @@ func newDelivery(owner *unstructured.Unstructured, cloudNamespace string) *api.I
 	return d
 }
 
+// Owned gives an owner's delivery from the cache, with no UID if there is none.
+func Owned(ctx context.Context, c *kube.Cluster, owner *unstructured.Unstructured) (*api.ImageDelivery, error) {
+	d := &api.ImageDelivery{}
+	return d, client.IgnoreNotFound(c.Cache.Get(ctx, cluster.DeliveryOf(owner, c.Namespace), d))
+}
+
+// Withdraw deletes what Owned gave, if that was anything.
+func Withdraw(ctx context.Context, c *kube.Cluster, d *api.ImageDelivery) error {
+	if d.UID == "" {
+		return nil
+	}
+	return c.Delete(ctx, d)
+}
+
 // Align gives an owner's delivery the spec, and reports whether it had it
-// already. d is the cached delivery, with no UID if there is none.
+// already. d is what Owned gave.
 func Align(ctx context.Context, c *kube.Cluster, owner *unstructured.Unstructured, d *api.ImageDelivery, spec api.ImageDeliverySpec) (had bool, _ error) {
 	keepOwnFields(&spec, d)
-	generation := strconv.FormatInt(owner.GetGeneration(), 10)
-	if d.Annotations[cluster.OwnerGeneration] == generation && equality.Semantic.DeepEqual(d.Spec, spec) {
-		return true, nil
-	}
 	if d.UID == "" {
 		d = newDelivery(owner, c.Namespace)
 	}
+	if cluster.Follow(d, owner) && equality.Semantic.DeepEqual(d.Spec, spec) {
+		return true, nil
+	}
 	d.Spec = spec
-	metav1.SetMetaDataAnnotation(&d.ObjectMeta, cluster.OwnerGeneration, generation)
 	if d.UID == "" {
 		return false, client.IgnoreAlreadyExists(c.Live.Create(ctx, d))
 	}

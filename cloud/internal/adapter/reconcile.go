@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
-	"drayage.dev/drayage/internal/cluster"
 	"drayage.dev/drayage/internal/reason"
 	"drayage.dev/drayage/internal/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -35,15 +34,17 @@ type pair[J client.Object] struct {
 }
 
 func (a *adapter[J]) reconcile(ctx context.Context, key client.ObjectKey, later func()) (time.Duration, error) {
-	p := pair[J]{a, a.jobs.Cached(key), a.kind.New(), &api.ImageDelivery{}, later}
-	if p.stored == nil {
+	stored := a.jobs.Cached(key)
+	if stored == nil {
 		return 0, nil
 	}
-	if err := a.cluster.Cache.Get(ctx, cluster.DeliveryOf(p.stored, a.cluster.Namespace), p.delivery); client.IgnoreNotFound(err) != nil {
+	d, err := Owned(ctx, a.cluster, stored)
+	if err != nil {
 		return 0, err
 	}
+	p := pair[J]{a, stored, a.kind.New(), d, later}
 	if slices.Contains(p.stored.GetFinalizers(), a.finalizer) {
-		return 0, p.withdraw(ctx)
+		return 0, Withdraw(ctx, p.cluster, p.delivery)
 	}
 	specErr, err := kube.Decode(p.stored, p.job)
 	if err != nil {
@@ -76,7 +77,7 @@ func (p pair[J]) follow(ctx context.Context, specErr error) (bool, error) {
 		return true, p.refuse(ctx, err)
 	case !aligned || d.Status.ObservedGeneration != d.Generation:
 		return false, err
-	case p.later != nil && kube.Large(pullsOf(d)) && !d.Status.Phase.Ended():
+	case p.later != nil && kube.Large(kube.Pulls(d, d.Status)) && !d.Status.Phase.Ended():
 		p.later()
 		return false, nil
 	}
@@ -100,14 +101,7 @@ func (p pair[J]) refuse(ctx context.Context, cause error) error {
 		}
 		p.cluster.Events.Event(p.stored, corev1.EventTypeWarning, status.Reason, status.Message)
 	}
-	return p.withdraw(ctx)
-}
-
-func (p pair[J]) withdraw(ctx context.Context) error {
-	if p.delivery.UID == "" {
-		return nil
-	}
-	return p.cluster.Delete(ctx, p.delivery)
+	return Withdraw(ctx, p.cluster, p.delivery)
 }
 
 func (p pair[J]) writeStatus(ctx context.Context, status api.ImageDeliveryStatus, nodes []jobs.NodeState) error {

@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -84,14 +85,14 @@ func (f *Fleet) Watch(ctx context.Context, changed func(Change)) error {
 	return errors.Join(
 		kube.Watch(ctx, f.cluster, &api.NodePolicy{}, func(before, after *api.NodePolicy) {
 			if before == nil || after == nil || before.UID != after.UID || before.Generation != after.Generation {
-				apply(func() []string { return f.setPolicy(kube.Latest(before, after).Name, after) })
+				apply(func() []string { return f.setPolicy(cmp.Or(after, before).Name, after) })
 			}
 		}),
 		kube.Watch(ctx, f.cluster, &corev1.Node{}, func(before, after *corev1.Node) {
-			apply(func() []string { return set(f.twins, kube.Latest(before, after).Name, after) })
+			apply(func() []string { return set(f.twins, cmp.Or(after, before).Name, after) })
 		}),
 		kube.Watch(ctx, f.cluster, &api.EdgeNode{}, func(before, after *api.EdgeNode) {
-			apply(func() []string { return set(f.edges, kube.Latest(before, after).Name, after) })
+			apply(func() []string { return set(f.edges, cmp.Or(after, before).Name, after) })
 		}))
 }
 

@@ -4,6 +4,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -101,7 +102,7 @@ func (h *Hub) Run(ctx context.Context) error {
 	background.Go(func() { h.lease.Keep(ctx, h.Log) })
 	background.Go(func() { h.presenceLoop.Run(ctx, h.Log, presenceWriters, h.recordPresence) })
 	background.Go(func() { h.siteLoop.Run(ctx, h.Log, 1, h.tellSite) })
-	background.Go(func() { h.shedWhileCutOff(ctx) })
+	background.Go(func() { h.keepHouse(ctx) })
 	background.Go(func() { h.reports.run(ctx) })
 	background.Go(func() { h.followSecrets(ctx) })
 	background.Go(func() { h.followCA(ctx) })
@@ -124,14 +125,14 @@ func (h *Hub) prepare(ctx context.Context) error {
 	return errors.Join(err,
 		h.fleet.Watch(ctx, h.nodeChanged),
 		kube.Watch(ctx, h.Cluster, &api.ImageDeliverySlice{}, func(before, after *api.ImageDeliverySlice) {
-			key := client.ObjectKeyFromObject(kube.Latest(before, after))
+			key := client.ObjectKeyFromObject(cmp.Or(after, before))
 			// The roster comes first, so that no node has a task before it has its peers.
 			sharing := h.roster.update(key, after)
 			h.wake(h.board.update(key, after))
 			h.wakeSites(sharing)
 		}),
 		kube.Watch(ctx, h.Cluster, &api.EdgeNode{}, func(before, after *api.EdgeNode) {
-			node := kube.Latest(before, after)
+			node := cmp.Or(after, before)
 			// A removal must not wait its turn behind a storm's writes.
 			if s := h.sessions.get(node.Name); s != nil && s.node.UID == node.UID && (after == nil || after.DeletionTimestamp != nil) {
 				s.end(errRemoved)
@@ -166,10 +167,9 @@ func (h *Hub) serve(ctx context.Context) error {
 	return server.Serve(tls.NewListener(guardedListener{h.Listener, h.door, h.Metrics}, pki.ServerConfig(h.authority.certificate)))
 }
 
-// shedWhileCutOff hangs up once the Lease has lapsed. The nodes count as offline
-// by then, and another replica may still have the API server.
-func (h *Hub) shedWhileCutOff(ctx context.Context) {
+func (h *Hub) keepHouse(ctx context.Context) {
 	for wake.Sleep(ctx, time.Second) {
+		// With the Lease lapsed the nodes count as offline, and another replica may still have the API server.
 		if !h.lease.Held() {
 			h.sessions.each(func(s *session) { s.end(errCutOff) })
 		}

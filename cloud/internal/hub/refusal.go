@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"drayage.dev/drayage/cloud/internal/metrics"
 )
 
 // refusal is an answer that the person at the device can act on.
@@ -44,4 +46,19 @@ func (h *Hub) deny(w http.ResponseWriter, r *http.Request, err error) {
 		return
 	}
 	http.Error(w, "the hub cannot use its Kubernetes API now; try again, and see cloudcore's log if this goes on", http.StatusServiceUnavailable)
+}
+
+func refusalKind(err error) metrics.Refusal {
+	refused, ok := errors.AsType[*refusal](err)
+	switch {
+	case !ok:
+		return metrics.Unavailable
+	case refused.status == http.StatusConflict:
+		return metrics.Conflict
+	case refused.retryAfter > 0:
+		return metrics.Throttled
+	case refused.status == http.StatusUnauthorized, refused.status == http.StatusForbidden, refused.status == http.StatusGone:
+		return metrics.Unauthorized
+	}
+	return metrics.Invalid
 }

@@ -80,15 +80,16 @@ func wantingIn(slice *api.ImageDeliverySlice) map[jobs.Assignee]need {
 	if slice == nil || slice.Spec.Work.CheckOnly {
 		return nil
 	}
-	resting := map[string]bool{}
+	assigned, resting := jobs.Assignments(slice), map[jobs.Assignee]bool{}
 	for _, r := range slice.Status.Nodes {
-		resting[r.Name] = !slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return !image.Phase.Ended() })
+		node := jobs.Assignee{Name: r.Name, UID: r.UID}
+		resting[node] = r.Task == assigned[node].Task && !slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return !image.Phase.Ended() })
 	}
-	assigned, wanting := jobs.Assignments(slice), map[jobs.Assignee]need{}
+	wanting := map[jobs.Assignee]need{}
 	for _, m := range slice.Spec.Nodes {
 		switch node := (jobs.Assignee{Name: m.Name, UID: m.UID}); {
 		case m.Admission == api.Abandoned:
-		case slice.Spec.Work.Keep && resting[m.Name]:
+		case slice.Spec.Work.Keep && resting[node]:
 			wanting[node] = keeping
 		case m.Admission == api.Queued || assigned[node].Task != "":
 			wanting[node] = unfinished

@@ -43,3 +43,10 @@ func (set *sessionSet) get(name string) *session {
 	defer set.mu.Unlock()
 	return set.byName[name]
 }
+
+// Links counts the nodes that are connected to this hub.
+func (h *Hub) Links() int {
+	h.sessions.mu.Lock()
+	defer h.sessions.mu.Unlock()
+	return len(h.sessions.byName)
+}

@@ -207,11 +207,3 @@ func explain(err error) error {
 	}
 	return err
 }
-
-// Latest picks, of the two objects that Watch hands over, the one that exists.
-func Latest[T any](before, after *T) *T {
-	if after != nil {
-		return after
-	}
-	return before
-}

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
 
 // smallPulls is the most that an object may cover and still go first.
@@ -40,6 +41,11 @@ func (l Loop) Add(key client.ObjectKey) { l.queue.Add(key) }
 
 // AddAfter is Add after a wait, unless the key is due sooner.
 func (l Loop) AddAfter(key client.ObjectKey, wait time.Duration) { l.queue.AddAfter(key, wait) }
+
+// Pulls is the size of a delivery with this status.
+func Pulls(d *api.ImageDelivery, status api.ImageDeliveryStatus) int {
+	return int(status.Desired) * len(d.Spec.Images)
+}
 
 // Large reports whether an object that covers this many pulls is costly to write.
 func Large(pulls int) bool { return pulls > smallPulls }
@@ -90,23 +96,4 @@ func (l Loop) step(ctx context.Context, log *slog.Logger, reconcile Reconcile) (
 		l.queue.AddWithOpts(priorityqueue.AddOpts{After: again, Priority: &priority}, key)
 	}
 	return true
-}
-
-// Expiry is when to delete an object that has a TTL and has ended; zero for never.
-func Expiry(ended *metav1.Time, ttlSeconds *int32) time.Time {
-	if ended == nil || ttlSeconds == nil {
-		return time.Time{}
-	}
-	return ended.Add(time.Duration(*ttlSeconds) * time.Second)
-}
-
-// Due reports whether a moment has come. The zero one never does.
-func Due(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
-
-// Until turns a moment into a Reconcile's wait.
-func Until(t time.Time) time.Duration {
-	if t.IsZero() {
-		return 0
-	}
-	return max(time.Until(t), time.Millisecond)
 }

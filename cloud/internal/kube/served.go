@@ -48,21 +48,21 @@ func (s Served) Field(path string) *apiextensionsv1.JSONSchemaProps {
 	return at
 }
 
-// ServedBy picks, of the versions that the caller knows, the one that is stored,
+// servedBy picks, of the versions that the caller knows, the one that is stored,
 // so that nothing it writes is lost in conversion; failing that, any served one.
-func ServedBy(crd *apiextensionsv1.CustomResourceDefinition, known []string) (s Served, ok bool) {
+func servedBy(crd *apiextensionsv1.CustomResourceDefinition, known []string) (s Served) {
 	for _, v := range crd.Spec.Versions {
-		if v.Served && v.Schema != nil && slices.Contains(known, v.Name) && (!ok || v.Storage) {
-			s, ok = Served{
+		if v.Served && v.Schema != nil && slices.Contains(known, v.Name) && (s.edition == "" || v.Storage) {
+			s = Served{
 				Resource:   schema.GroupVersionResource{Group: crd.Spec.Group, Version: v.Name, Resource: crd.Spec.Names.Plural},
 				Kind:       crd.Spec.Names.Kind,
 				Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
 				schema:     v.Schema.OpenAPIV3Schema,
 				edition:    fmt.Sprint(crd.UID, "/", crd.Generation),
-			}, true
+			}
 		}
 	}
-	return s, ok
+	return s
 }
 
 // WhileServed runs work for as long as the CRD of this name serves a known
@@ -77,7 +77,7 @@ func (c *Cluster) WhileServed(ctx context.Context, name string, known []string, 
 		var served Served
 		if after != nil && runtime.DefaultUnstructuredConverter.FromUnstructured(after.Object, &crd) == nil &&
 			apihelpers.IsCRDConditionTrue(&crd, apiextensionsv1.Established) {
-			served, _ = ServedBy(&crd, known)
+			served = servedBy(&crd, known)
 		}
 		if latest.Swap(&served).edition != served.edition {
 			changed.Notify()

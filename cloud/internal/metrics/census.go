@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/internal/cluster"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 )
@@ -131,13 +131,8 @@ func (c *Census) countTasks(ctx context.Context, deliveries []api.ImageDelivery)
 		if err != nil {
 			return nil, err
 		}
-		versions := []string{d.ResourceVersion}
-		for i := range own {
-			versions = append(versions, own[i].ResourceVersion)
-		}
-		slices.Sort(versions)
 		count := c.counted[d.UID]
-		if now := strings.Join(versions, " "); now != count.versions {
+		if now := cluster.Versions(d, own); now != count.versions {
 			count = counted{now, tallyTasks(jobs.States(d, own))}
 		}
 		latest[d.UID] = count

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"drayage.dev/drayage/internal/reason"
 	"drayage.dev/drayage/internal/version"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
@@ -133,7 +134,7 @@ func (m *Metrics) Advanced(before, after api.ImageDeliveryStatus) {
 	rise("registry", before.BytesFromRegistry, after.BytesFromRegistry)
 	rise("peers", before.BytesFromPeers, after.BytesFromPeers)
 	rise("present", before.BytesPresent, after.BytesPresent)
-	if after.Phase.Ended() && (after.Phase != before.Phase || after.Run != before.Run) {
+	if after.Phase.Ended() && after.Reason != reason.Cancelled && (after.Phase != before.Phase || after.Run != before.Run) {
 		m.verdicts.WithLabelValues(string(after.Phase)).Inc()
 	}
 }

@@ -30,7 +30,7 @@ func (a *agenda) deliveryChanged(key client.ObjectKey, d *api.ImageDelivery) {
 	if d == nil || jobs.Finished(d) {
 		delete(a.pulls, key)
 	} else {
-		a.pulls[key] = max(a.pulls[key], int(d.Status.Desired)*len(d.Spec.Images))
+		a.pulls[key] = max(a.pulls[key], kube.Pulls(d, d.Status))
 	}
 	a.loop.AddSized(key, a.pulls[key], 0)
 }

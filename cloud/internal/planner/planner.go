@@ -61,10 +61,10 @@ func (p *Planner) Run(ctx context.Context) error {
 		}),
 		kube.Watch(ctx, p.Cluster, &api.NodePolicy{}, func(_, _ *api.NodePolicy) { policies.Add(client.ObjectKey{}) }),
 		kube.Watch(ctx, p.Cluster, &api.ImageDelivery{}, func(before, after *api.ImageDelivery) {
-			t.agenda.deliveryChanged(client.ObjectKeyFromObject(kube.Latest(before, after)), after)
+			t.agenda.deliveryChanged(client.ObjectKeyFromObject(cmp.Or(after, before)), after)
 		}),
 		kube.Watch(ctx, p.Cluster, &api.ImageDeliverySlice{}, func(before, after *api.ImageDeliverySlice) {
-			slice := kube.Latest(before, after)
+			slice := cmp.Or(after, before)
 			t.agenda.sliceChanged(client.ObjectKey{Namespace: slice.Namespace, Name: slice.Spec.Delivery})
 		}))
 	if err != nil {
@@ -113,7 +113,7 @@ func (t *term) reconcile(ctx context.Context, key client.ObjectKey) (time.Durati
 	if !ready {
 		return cacheWait, err
 	}
-	if t.agenda.putBack(key, int(out.Status.Desired)*len(d.Spec.Images)) {
+	if t.agenda.putBack(key, kube.Pulls(d, out.Status)) {
 		return 0, nil
 	}
 	if err := t.ledger.write(ctx, d, out); err != nil {
@@ -163,7 +163,7 @@ func (t *term) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome, rea
 			return out, false, err
 		case unusable != nil:
 			*missed = cmp.Or(*missed, in.Now)
-			return jobs.Refuse(in, reason.InvalidSecret, unusable.Error()+", then submit the job again"), in.Now.Sub(*missed) > pullsecret.Grace, nil
+			return jobs.Refuse(in, reason.InvalidSecret, unusable.Error()+", then run dray retry"), in.Now.Sub(*missed) > pullsecret.Grace, nil
 		}
 		*missed = time.Time{}
 	}

@@ -24,7 +24,11 @@ type UnusableError struct {
 }
 
 func (e *UnusableError) Error() string {
-	return fmt.Sprintf("cannot use the Secret %s: %s; make it with kubectl create secret docker-registry", e.Secret, e.Cause)
+	next := "make it with kubectl create secret docker-registry"
+	if e.Forbidden {
+		next = "let that role get it"
+	}
+	return fmt.Sprintf("cannot use the Secret %s: %s; %s", e.Secret, e.Cause, next)
 }
 
 // Read fetches one Secret by name. cloudcore neither lists nor watches them.

@@ -19,6 +19,7 @@ import (
 
 	kruiseadapter "drayage.dev/drayage/cloud/internal/adapter/kruise"
 	"drayage.dev/drayage/cloud/internal/kube"
+	"drayage.dev/drayage/internal/cluster"
 	kruise "drayage.dev/drayage/pkg/apis/kruise/v1alpha1"
 )
 
@@ -47,14 +48,14 @@ type controller struct {
 	lists, jobs *kube.Resource
 }
 
-func (c *controller) run(ctx context.Context, cluster *kube.Cluster, log *slog.Logger) error {
+func (c *controller) run(ctx context.Context, on *kube.Cluster, log *slog.Logger) error {
 	loop := kube.NewLoop(ctx)
 	var listErr, jobErr error
-	c.lists, listErr = cluster.WatchResource(ctx, c.list.Resource, metav1.ListOptions{}, func(before, after *unstructured.Unstructured) {
-		loop.Add(client.ObjectKeyFromObject(kube.Latest(before, after)))
+	c.lists, listErr = on.WatchResource(ctx, c.list.Resource, metav1.ListOptions{}, func(before, after *unstructured.Unstructured) {
+		loop.Add(client.ObjectKeyFromObject(cmp.Or(after, before)))
 	})
-	c.jobs, jobErr = cluster.WatchResource(ctx, c.job.Resource, metav1.ListOptions{}, func(before, after *unstructured.Unstructured) {
-		if list, _, ok := c.list.OwnerOf(kube.Latest(before, after)); ok {
+	c.jobs, jobErr = on.WatchResource(ctx, c.job.Resource, metav1.ListOptions{}, func(before, after *unstructured.Unstructured) {
+		if list, _, ok := c.list.OwnerOf(cmp.Or(after, before)); ok {
 			loop.AddAfter(list, gatherDelay)
 		}
 	})
@@ -134,7 +135,7 @@ func (c *controller) align(ctx context.Context, list *unstructured.Unstructured,
 		if i < 0 {
 			err = c.jobs.Delete(ctx, job)
 		} else {
-			err = c.follow(ctx, job, &wanted[i])
+			err = c.follow(ctx, list, job.DeepCopy(), &wanted[i])
 		}
 		if err != nil {
 			return err
@@ -145,6 +146,7 @@ func (c *controller) align(ctx context.Context, list *unstructured.Unstructured,
 			continue
 		}
 		child.APIVersion, child.Kind, child.OwnerReferences = c.job.Resource.GroupVersion().String(), c.job.Kind, kube.OwnedBy(list)
+		cluster.Follow(&child, list)
 		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&child)
 		if err == nil {
 			err = c.jobs.Create(ctx, &unstructured.Unstructured{Object: fields})
@@ -156,17 +158,19 @@ func (c *controller) align(ctx context.Context, list *unstructured.Unstructured,
 	return nil
 }
 
-// follow gives a child the wanted spec, or else takes its status if that is current.
-func (c *controller) follow(ctx context.Context, stored *unstructured.Unstructured, wanted *kruise.ImagePullJob) error {
+// follow gives a child the wanted spec, and takes its status if that is about it.
+func (c *controller) follow(ctx context.Context, list, stored *unstructured.Unstructured, wanted *kruise.ImagePullJob) error {
 	var child kruise.ImagePullJob
 	if _, err := kube.Decode(stored, &child); err != nil {
 		return err
 	}
-	if wanted.UID = child.UID; !equality.Semantic.DeepEqual(child.Spec, wanted.Spec) {
-		return c.jobs.WriteSpec(ctx, stored, wanted)
-	}
-	if seen := child.Status.ObservedGeneration; seen == 0 || seen == child.Generation {
+	wanted.UID = child.UID
+	same := equality.Semantic.DeepEqual(child.Spec, wanted.Spec)
+	if seen := child.Status.ObservedGeneration; same && (seen == 0 || seen == child.Generation) {
 		wanted.Status = child.Status
 	}
-	return nil
+	if cluster.Follow(stored, list) && same {
+		return nil
+	}
+	return c.jobs.WriteSpec(ctx, stored, wanted)
 }

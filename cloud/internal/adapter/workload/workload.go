@@ -61,13 +61,13 @@ func (f *follower) run(ctx context.Context, log *slog.Logger) (err error) {
 	loop, orphans := kube.NewLoop(ctx), kube.NewLoop(ctx)
 	labelled := metav1.ListOptions{LabelSelector: api.PrePullLabel + "=true"}
 	f.workloads, err = f.cluster.WatchResource(ctx, f.served.Resource, labelled, func(before, after *unstructured.Unstructured) {
-		loop.Add(client.ObjectKeyFromObject(kube.Latest(before, after)))
+		loop.Add(client.ObjectKeyFromObject(cmp.Or(after, before)))
 		if before != nil {
 			orphans.Add(cluster.DeliveryOf(before, f.cluster.Namespace))
 		}
 	})
 	err = errors.Join(err, kube.Watch(ctx, f.cluster, &api.ImageDelivery{}, func(before, after *api.ImageDelivery) {
-		d := kube.Latest(before, after)
+		d := cmp.Or(after, before)
 		if owner, _, ok := f.served.OwnerOf(d); ok && (before == nil || after == nil || before.Generation != after.Generation) {
 			loop.Add(owner)
 			orphans.Add(client.ObjectKeyFromObject(d))
@@ -84,11 +84,12 @@ func (f *follower) run(ctx context.Context, log *slog.Logger) (err error) {
 }
 
 func (f *follower) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
-	workload, d := f.workloads.Cached(key), &api.ImageDelivery{}
+	workload := f.workloads.Cached(key)
 	if workload == nil {
 		return 0, nil
 	}
-	if err := f.cluster.Cache.Get(ctx, cluster.DeliveryOf(workload, f.cluster.Namespace), d); client.IgnoreNotFound(err) != nil {
+	d, err := adapter.Owned(ctx, f.cluster, workload)
+	if err != nil {
 		return 0, err
 	}
 	pod, err := f.kind.podOf(workload)
@@ -118,8 +119,5 @@ func (f *follower) reconcile(ctx context.Context, key client.ObjectKey) (time.Du
 func (f *follower) refuse(ctx context.Context, workload *unstructured.Unstructured, d *api.ImageDelivery, cause error) error {
 	f.cluster.Events.Event(workload, corev1.EventTypeWarning, reason.InvalidSpec,
 		"its images are not pre-pulled: "+text.Clean(cause.Error(), messages.MaxMessageBytes))
-	if d.UID == "" {
-		return nil
-	}
-	return f.cluster.Delete(ctx, d)
+	return adapter.Withdraw(ctx, f.cluster, d)
 }
