@@ -8,7 +8,7 @@ COMMANDS  := ./cloud/cmd/cloudcore ./edge/cmd/edgecore ./cli/cmd/dray
 GENERATED := build/crds pkg/apis pkg/messages
 TOOLS_ENV := PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: help build install uninstall dist dist-native demo test test-release test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools e2e-tools downloads
+.PHONY: help build install uninstall dist dist-native demo test test-release test-unit test-e2e test-e2e-race test-compat bench soak fuzz lint generate check-generated clean root cluster-tools e2e-tools generate-tools downloads
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -39,7 +39,7 @@ demo: root build cluster-tools ## Run a cluster and six nodes here (IMAGE=ref pu
 test: root test-unit test-e2e test-release ## Run the unit, end-to-end and release tests
 
 test-unit: ## Run the unit tests, which need no root
-	GOGC=400 go test -race $$(go list ./... | grep -v /test/e2e)
+	go test -race $$(go list ./... | grep -v /test/e2e)
 
 test-e2e: root build e2e-tools ## Run the end-to-end tests (RUN=regexp picks some)
 	$(TOOLS_ENV) go test -race -count=1 -parallel=6 -timeout=15m -run='$(value RUN)' ./test/e2e
@@ -72,8 +72,7 @@ lint: ## Run golangci-lint and go vet
 	$(TOOLS_ENV) golangci-lint run ./...
 	go vet -tags=compat ./...
 
-generate: ## Write the CRDs, deep copies and protobuf code again
-	@build/tools.sh "$(TOOLS)" controller-gen buf protoc-gen-go
+generate: generate-tools ## Write the CRDs, deep copies and protobuf code again
 	rm -f build/crds/*.yaml
 	$(TOOLS_ENV) controller-gen object crd paths=./pkg/apis/... output:crd:dir=build/crds
 	$(TOOLS_ENV) buf generate --template build/buf.gen.yaml
@@ -94,6 +93,9 @@ cluster-tools:
 
 e2e-tools: cluster-tools
 	@build/tools.sh "$(TOOLS)" promtool chromium
+
+generate-tools:
+	@build/tools.sh "$(TOOLS)" controller-gen buf protoc-gen-go
 
 downloads:
 	@build/tools.sh "$(TOOLS)" kube-apiserver etcd kubectl promtool chromium goreleaser helm containerd-1.6 docker-registry golangci-lint buf

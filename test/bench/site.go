@@ -59,7 +59,7 @@ func (s *shop) submit(image harness.Image, nodes ...*harness.Node) (await func(f
 	harness.Must(s.t, s.cluster.Client.Create(s.t.Context(), d))
 	return func(reached func(api.ImageDeliveryStatus) bool) {
 		harness.Await(s.t, image.Ref, func() error {
-			wake.Sleep(s.t.Context(), 75*time.Millisecond) // Asking costs the cores that are being measured.
+			wake.Sleep(s.t.Context(), 33*time.Millisecond) // Asking costs the cores that are being measured.
 			var now api.ImageDelivery
 			harness.Must(s.t, s.cluster.Client.Get(s.t.Context(), client.ObjectKeyFromObject(d), &now))
 			return harness.Unless(reached(now.Status), "%s", now.Status.Message)

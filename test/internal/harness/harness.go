@@ -91,11 +91,14 @@ func Must(t T, err error) {
 func Await(t T, what string, check func() error) {
 	t.Helper()
 	for deadline := time.Now().Add(Patience); ; {
+		start := time.Now()
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) || !wake.Sleep(t.Context(), 25*time.Millisecond) {
+		// A check that runs a program must not take the cores from what it waits for.
+		pause := min(max(2*time.Since(start), 25*time.Millisecond), 400*time.Millisecond)
+		if time.Now().After(deadline) || !wake.Sleep(t.Context(), pause) {
 			t.Fatalf("gave up waiting for %s: %v", what, err)
 		}
 	}
