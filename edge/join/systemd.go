@@ -9,12 +9,19 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"drayage.dev/drayage/edge/internal/nodedir"
 	"drayage.dev/drayage/internal/text"
+	"drayage.dev/drayage/internal/wake"
 )
 
-const unitName = nodedir.UnitName
+const (
+	unitName = nodedir.UnitName
+	// startTimeout allows for a slow card and a few restarts.
+	startTimeout = time.Minute
+	startPoll    = 50 * time.Millisecond
+)
 
 // The environment file may hold a proxy's password, so it is not in the unit,
 // which anyone may read.
@@ -110,7 +117,19 @@ func (s systemd) install(ctx context.Context, edgecore string, dir nodedir.Dir, 
 			return fmt.Errorf("%w; see journalctl -u %s, then run join again", err, unitName)
 		}
 	}
-	return nil
+	return awaitStart(ctx, dir)
+}
+
+// awaitStart asks edgecore itself: systemd is content once the program is loaded, even if it exits at once.
+func awaitStart(ctx context.Context, dir nodedir.Dir) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for wake.Sleep(ctx, startPoll) {
+		if conn, err := dir.Dial(ctx); err == nil {
+			return conn.Close()
+		}
+	}
+	return fmt.Errorf("%[1]s is installed, but edgecore has not come up; see journalctl -u %[1]s, then run join again", unitName)
 }
 
 // remove leaves alone a unit that serves another directory.

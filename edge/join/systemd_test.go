@@ -7,9 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 
 	"drayage.dev/drayage/edge/internal/nodedir"
+	"drayage.dev/drayage/edge/internal/status"
 )
 
 // fakeSystemd records the calls of systemctl.
@@ -21,11 +24,32 @@ func fakeSystemd(t *testing.T) (systemd, *strings.Builder) {
 	}}, &calls
 }
 
+// fakeEdgecore answers on the node's socket until it is stopped.
+func fakeEdgecore(t *testing.T, dir nodedir.Dir) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { _ = status.Server{Dir: dir, Take: func() (s status.Snapshot) { return s }}.Run(ctx) })
+	return func() { cancel(); running.Wait() }
+}
+
+func TestInstallFailsIfEdgecoreDoesNotComeUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		system, _ := fakeSystemd(t)
+		err := system.install(t.Context(), "/bin/edgecore", nodedir.Dir(t.TempDir()), nil)
+		if err == nil || !strings.Contains(err.Error(), "has not come up; see journalctl") {
+			t.Errorf("install gives %v", err)
+		}
+	})
+}
+
 func TestServiceIsInstalledAndRemoved(t *testing.T) {
 	system, calls := fakeSystemd(t)
 	dir := nodedir.Dir(filepath.Join(t.TempDir(), "100% edge"))
 	_, err := dir.Make()
-	if err := errors.Join(err, system.install(t.Context(), "/opt/my bin/edgecore", dir, []string{"HOME=/root", `https_proxy=http://u:p"$@proxy:1`})); err != nil {
+	stopEdgecore := fakeEdgecore(t, dir)
+	err = errors.Join(err, system.install(t.Context(), "/opt/my bin/edgecore", dir, []string{"HOME=/root", `https_proxy=http://u:p"$@proxy:1`}))
+	stopEdgecore()
+	if err != nil {
 		t.Fatal(err)
 	}
 	unit, _ := os.ReadFile(system.unitPath())

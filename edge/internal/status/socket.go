@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"time"
 
 	"drayage.dev/drayage/edge/internal/budget"
@@ -24,14 +23,9 @@ type Server struct {
 	Take func() Snapshot
 }
 
-// shortPath reaches the socket through its open directory, since a socket's own path may be only 107 bytes long.
-func shortPath(dir *os.File, socket string) string {
-	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket))
-}
-
 // Run serves until ctx is done.
 func (s Server) Run(ctx context.Context) (err error) {
-	dir, err := os.Open(string(s.Dir))
+	path, dir, err := s.Dir.ShortSocket()
 	if err != nil {
 		return err
 	}
@@ -40,7 +34,7 @@ func (s Server) Run(ctx context.Context) (err error) {
 	if err := os.RemoveAll(s.Dir.Socket()); err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", shortPath(dir, s.Dir.Socket()))
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
 	if err != nil {
 		return err
 	}
@@ -62,12 +56,7 @@ func Read(ctx context.Context, root nodedir.Dir) (s Snapshot, _ error) {
 	if err != nil {
 		return s, err
 	}
-	dir, err := os.Open(string(root))
-	if err != nil {
-		return s, err
-	}
-	defer func() { _ = dir.Close() }() // It was only read.
-	if conn, err := (&net.Dialer{Timeout: socketTimeout}).DialContext(ctx, "unix", shortPath(dir, root.Socket())); err == nil {
+	if conn, err := root.Dial(ctx); err == nil {
 		if err := errors.Join(conn.SetDeadline(time.Now().Add(socketTimeout)), json.NewDecoder(conn).Decode(&s), conn.Close()); err != nil {
 			return s, fmt.Errorf("edgecore is running and does not answer (%w); see its log, or restart it", err)
 		}
