@@ -67,9 +67,10 @@ fuzz: ## Fuzz each parser for a minute (FUZZTIME= for longer); make test runs on
 	@grep -rEo --include='*_test.go' '^func Fuzz\w+' . | sed 's/:func / /' | while read -r file name; do \
 		go test -run='^$$' -fuzz="^$$name$$" -fuzztime=$(or $(FUZZTIME),1m) "$$(dirname "$$file")" || exit; done
 
+# A shared cache would replay another checkout's findings, without its nolint comments if it is gone.
 lint: ## Run golangci-lint and go vet
 	@build/tools.sh "$(TOOLS)" golangci-lint
-	$(TOOLS_ENV) golangci-lint run ./...
+	$(TOOLS_ENV) GOLANGCI_LINT_CACHE="$(CURDIR)/bin/lint-cache" golangci-lint run ./...
 	go vet -tags=compat ./...
 
 generate: generate-tools ## Write the CRDs, deep copies and protobuf code again
