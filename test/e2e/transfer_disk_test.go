@@ -74,9 +74,14 @@ func TestTransferThatNobodyWantsIsSweptWithAge(t *testing.T) {
 	node.RegistryLink.Cut()
 	drop.delete()
 	w.awaitLog(node.Process, "dropped a half-fetched image", 1)
-	if bytes, leases := node.Runtime.Partial(); leases != 1 || bytes > kept.Size/2 {
-		t.Errorf("%d partial bytes and %d leases are left", bytes, leases)
+	if bytes, _ := node.Runtime.Partial(); bytes > kept.Size/2 {
+		t.Errorf("%d partial bytes are left", bytes)
 	}
+	// With each attempt the runtime tries the registry too, under a brief lease of its own.
+	harness.Await(w, "only the kept image's lease to be left", func() error {
+		_, leases := node.Runtime.Partial()
+		return harness.Unless(leases == 1, "%d are", leases)
+	})
 	keptGate.Open()
 	node.RegistryLink.Restore()
 	keep.succeeds()
