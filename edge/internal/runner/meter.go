@@ -78,7 +78,10 @@ func (m *meter) tick(ctx context.Context) error {
 		m.charge()
 		m.refund()
 	}
-	if err := w.Disk.Check(ctx); m.writing.Load() && fault.Is(err, reason.InsufficientDisk) {
+	if !m.writing.Load() {
+		return nil
+	}
+	if err := w.Disk.Check(ctx); fault.Is(err, reason.InsufficientDisk) {
 		return err
 	}
 	return nil
