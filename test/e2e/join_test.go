@@ -200,7 +200,7 @@ func TestResetRemovesOnlyWhatJoinMade(t *testing.T) {
 	if !slices.Equal(left, []string{filepath.Join(node.Root, "notes.txt")}) {
 		t.Errorf("reset left %v", left)
 	}
-	w.has(node, image)
+	w.holds(node, image)
 	w.awaitPinned(node, false)
 	if bytes, leases := node.Runtime.Partial(); bytes != 0 || leases != 0 {
 		t.Errorf("reset left %d partial bytes and %d leases", bytes, leases)
