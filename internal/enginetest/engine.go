@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -24,6 +25,11 @@ const (
 
 // Kinds gives all.
 func Kinds() []Kind { return []Kind{Docker, DockerContainerd, Podman} }
+
+const vfsSuffix = "-vfs"
+
+// OnVFS has the driver vfs in place of an overlay. Such an Engine's Kind is the plain one.
+func (k Kind) OnVFS() Kind { return k + vfsSuffix }
 
 // RegistryName is the registry that an engine reaches.
 const RegistryName = "registry.example.com"
@@ -54,15 +60,19 @@ type Engine struct {
 
 // Prepare writes an engine's settings into an empty directory. Its requests for RegistryName go to an address on loopback.
 func Prepare(kind Kind, dir, registry string) (*Engine, error) {
-	e := &Engine{Kind: kind, Dir: dir, Home: filepath.Join(dir, "home"), Socket: filepath.Join(dir, "engine.sock")}
+	plain, onVFS := strings.CutSuffix(string(kind), vfsSuffix)
+	e := &Engine{Kind: Kind(plain), Dir: dir, Home: filepath.Join(dir, "home"), Socket: filepath.Join(dir, "engine.sock")}
 	e.Env = []string{"HOME=" + e.Home, "TMPDIR=" + dir, "HTTP_PROXY=", "HTTPS_PROXY=", "http_proxy=", "https_proxy="}
 	prepare, near := e.prepareDocker, "127.0.0.1:80"
-	if kind == Podman {
+	if e.Kind == Podman {
 		prepare, near = func() ([]string, error) { return e.preparePodman(registry) }, registry
 	}
 	command, err := prepare()
 	if err != nil {
 		return nil, fmt.Errorf("%w; make test sets up every part", err)
+	}
+	if onVFS {
+		command = slices.Insert(command, 1, "--storage-driver", "vfs")
 	}
 	if e.network, err = newNetwork(near, registry); err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"drayage.dev/drayage/internal/base/reason"
@@ -121,6 +122,37 @@ func TestEveryEngineKeepsADeltasBaseWhoseImageIsRemoved(t *testing.T) {
 			}
 			w.contains(node.Engine.RunContainer(next.Ref), listed(program.Content))
 			w.awaitEngine(node, 1)
+		})
+	}
+}
+
+// A rootless Podman 4 has that driver by default.
+func TestOnEnginesVFSTakesDeltasAndShowsDamage(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []enginetest.Kind{enginetest.Docker, enginetest.Podman} {
+		t.Run(string(kind), func(t *testing.T) {
+			w := newDepotWorld(t)
+			node := w.engineNode(kind.OnVFS(), "")
+			first, second := w.releaseWith(types.OCILayer, "till:1", 1), w.releaseWith(types.OCILayer, "till:2", 2)
+			w.toAll("first", first, "retries: 0").reaches(first, node)
+			w.asDeltas("second", second, "", node)
+			w.engineRunsRelease(node, second.Ref, 2)
+			w.saves(node, second)
+
+			w.Log("a power cut has emptied the top layer's copy of a lower layer's file")
+			layer := func(name string) v1.Layer {
+				return harness.FileLayer(w, types.OCILayer, harness.TextFile("data/"+name, appContent(name)))
+			}
+			pulled := w.registry.PushImage("pulled:1", harness.Runnable(w, layer("lower"), layer("upper")))
+			node.Engine.Client("pull", pulled.Ref).Run(w)
+			tops, _ := filepath.Glob(filepath.Join(node.Engine.Dir, "root", "vfs", "dir", "*", "data", "upper"))
+			if len(tops) != 1 {
+				w.Fatalf("the top layer's directories are %v", tops)
+			}
+			w.must(os.Truncate(filepath.Join(filepath.Dir(tops[0]), "lower"), 0))
+			w.contains(w.dray("ready", pulled.Ref, "--nodes", node.Name).Try(w).Stdout, reason.ImageMissing)
+			w.completes(node, "retries: 0", pulled)
+			w.engineRuns(node, pulled.Ref, "lower")
 		})
 	}
 }

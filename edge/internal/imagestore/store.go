@@ -86,6 +86,8 @@ type Info struct {
 	Prunable bool
 	// Spool is the directory of the imports' blobs, if the runtime does not keep them itself.
 	Spool string
+	// Flat means that each unpacked layer has a copy of all those below it.
+	Flat bool
 	// LoadCopies counts the copies of a layer that the runtime makes while it unpacks that.
 	LoadCopies int64
 	// CopyDir is where it makes them, if that may be on another filesystem than Dir.

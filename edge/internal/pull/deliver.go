@@ -187,7 +187,7 @@ func (d *delivery) wholePlan(ctx context.Context) (plan, error) {
 
 // survey finds how much the node has of the blobs of the layers that are not unpacked.
 func (a *attempt) survey(ctx context.Context, blobs imagestore.Blobs, image oci.Image, unpacked int) (have holdings, err error) {
-	have = holdings{unpacked: unpacked, stored: map[digest.Digest]int64{}, copies: a.store.Info().LoadCopies}
+	have = holdings{unpacked: unpacked, stored: map[digest.Digest]int64{}, copies: a.store.Info().LoadCopies, flat: a.store.Info().Flat}
 	if sparer, has := a.store.(imagestore.Sparer); has {
 		have.spares = sparer.Spares(ctx, image)
 	}

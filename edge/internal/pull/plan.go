@@ -31,8 +31,9 @@ type holdings struct {
 	unpacked int
 	// stored is the bytes of each blob, whole or in part.
 	stored map[digest.Digest]int64
-	// copies are the store's LoadCopies.
+	// copies and flat are the store's LoadCopies and Flat.
 	copies int64
+	flat   bool
 	// spares are as an imagestore.Sparer gives them.
 	spares map[digest.Digest]int64
 }
@@ -54,6 +55,8 @@ type step struct {
 	spare int64
 	// copies of the layer are on the disk while it is unpacked.
 	copies int64
+	// below is the size of the lower layers, if the store copies them into this one.
+	below int64
 }
 
 // blob is what the step fetches.
@@ -89,14 +92,17 @@ type plan []step
 
 // planFor says what each layer takes, given what the node has.
 func planFor(image oci.Image, have holdings) plan {
-	steps, tars := make(plan, len(image.Layers)), 0
+	steps, tars, below := make(plan, len(image.Layers)), 0, int64(0)
 	for i, layer := range image.Layers {
 		steps[i] = step{layer: layer, action: keepBlob, stored: min(have.stored[layer.Digest], layer.Size), copies: have.copies}
 		if layer.Chain == "" {
 			continue
 		}
 		tars++
-		steps[i].action = unpackBlob
+		steps[i].action, steps[i].below = unpackBlob, below
+		if have.flat {
+			below += unpackedSize(layer)
+		}
 		if tars <= have.unpacked {
 			steps[i].action, steps[i].stored = present, layer.Size
 		} else if size := have.spares[layer.DiffID]; size > 0 && steps[i].left() > 0 {
@@ -189,6 +195,9 @@ func (p plan) needs() needs {
 			if s.delta.MakesBlob() {
 				n.download[s.layer.Digest] = s.layer.Size - s.abandoned
 			}
+		}
+		if s.action == unpackBlob {
+			n.unpacked[s.layer.Chain] += s.below
 		}
 	}
 	return n

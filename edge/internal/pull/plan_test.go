@@ -35,6 +35,13 @@ func TestPlanCountsWhatIsMissingAndWhatIsSharedOnce(t *testing.T) {
 	}
 }
 
+func TestAFlatStoreTakesTheLowerLayersAgainForEach(t *testing.T) {
+	image := oci.Image{Layers: []oci.Layer{layerOf("base", "1", 1000), layerOf("middle", "2", 100), layerOf("top", "3", 10)}}
+	if need := planFor(image, holdings{unpacked: 1, flat: true}).needs().beyond(needs{}); need.Unpacked != 2750+2775 {
+		t.Errorf("it needs %+v", need)
+	}
+}
+
 func TestHavingMoreNeverTakesMore(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var image oci.Image

@@ -92,10 +92,11 @@ func (cc *Cloudcore) NewNode(t T, o NodeOptions) *Node {
 		// How full this machine's disk happens to be must decide nothing.
 		n.Args = append(n.Args, "--disk-max-used-percent", "100")
 	}
-	switch o.Engine {
-	case enginetest.Podman:
+	switch {
+	case n.Engine == nil:
+	case n.Engine.Kind == enginetest.Podman:
 		n.Env = []string{"HOME=" + n.Engine.Home}
-	case enginetest.Docker, enginetest.DockerContainerd:
+	default:
 		// Docker's own settings can send only Docker Hub's images elsewhere.
 		n.Args = append(n.Args, "--registry-hosts-dir", hostsDir)
 	}

@@ -79,7 +79,7 @@ type store struct {
 
 func (s *store) Info() imagestore.Info {
 	info := s.config.Info
-	info.NoUnpacking = s.config.whyNotUnpack(s.config.Snapshotter)
+	info.NoUnpacking, info.Flat = s.config.whyNotUnpack(s.config.Snapshotter), s.config.Snapshotter.flat()
 	return info
 }
 

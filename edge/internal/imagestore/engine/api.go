@@ -57,8 +57,8 @@ type details struct {
 
 func (d details) chains() []digest.Digest { return identity.ChainIDs(slices.Clone(d.RootFS.Layers)) }
 
-// dirs go from the lowest layer up. There are none unless the engine stacks them as an overlay.
-func (d details) dirs() []string {
+// overlayDirs go from the lowest layer up. There are none unless the engine stacks them as an overlay.
+func (d details) overlayDirs() []string {
 	data := d.GraphDriver.Data
 	dirs := slices.Insert(filepath.SplitList(data.LowerDir), 0, data.UpperDir)
 	if data.UpperDir == "" || len(dirs) != len(d.RootFS.Layers) {

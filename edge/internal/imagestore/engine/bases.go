@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -17,7 +17,7 @@ import (
 )
 
 func (s *store) Bases(imagestore.Image) imagestore.Bases {
-	if !s.stacks {
+	if !s.info.Flat && !strings.Contains(s.driver, "overlay") {
 		return nil
 	}
 	return bases{s}
@@ -26,7 +26,7 @@ func (s *store) Bases(imagestore.Image) imagestore.Bases {
 // bases are each kept by a stage, which only a prune takes.
 type bases struct{ *store }
 
-func (bases) Flat() bool                    { return false }
+func (b bases) Flat() bool                  { return b.info.Flat }
 func (b bases) BlobUse() imagestore.BlobUse { return b.blobUse() }
 
 func (b bases) List(ctx context.Context, registry string) (found []imagestore.Base) {
@@ -51,11 +51,11 @@ func (b bases) List(ctx context.Context, registry string) (found []imagestore.Ba
 
 func (b bases) describe(ctx context.Context, listed imagestore.Listed, noted record, name imageref.Ref) (base imagestore.Base, usable bool) {
 	image, _ := b.inspect(ctx, listed.ID)
-	dirs, chains := image.dirs(), image.chains()
-	if len(dirs) == 0 {
+	layers, chains := b.layersOf(image), image.chains()
+	if len(layers) == 0 {
 		return base, false
 	}
-	base = imagestore.Base{Name: name, Top: chains[len(chains)-1], Unpacked: created(filepath.Dir(dirs[len(dirs)-1]))} // The layer's own has the time from its tar.
+	base = imagestore.Base{Name: name, Top: chains[len(chains)-1], Unpacked: created(layers[len(layers)-1].listing)}
 	if root, content := b.loadRecorded(ctx, noted, name.Repository()); root != "" {
 		base.Name, base.Layers = name.At(root), content.Layers
 	} else {
@@ -109,9 +109,14 @@ func (b bases) Release(ctx context.Context, root digest.Digest, base imagestore.
 	}
 }
 
-func (b bases) Dirs(ctx context.Context, base imagestore.Base) ([]string, error) {
+func (b bases) Dirs(ctx context.Context, base imagestore.Base) (dirs []string, _ error) {
 	image, count, err := b.find(ctx, base)
-	return image.dirs()[:count], err
+	for n, layer := range b.layersOf(image) {
+		if n == count-1 || (n < count && !b.Flat()) {
+			dirs = append(dirs, layer.dir)
+		}
+	}
+	return dirs, err
 }
 
 // find gives an image or a stage whose lowest layers are a base's, and counts those.
@@ -120,7 +125,7 @@ func (b bases) find(ctx context.Context, base imagestore.Base) (_ details, count
 	for _, listed := range slices.Concat(images, stages) {
 		chains, _ := b.chainsOf(ctx, listed.ID)
 		if n := slices.Index(chains, base.Top); n >= 0 {
-			if image, _ := b.inspect(ctx, listed.ID); len(image.dirs()) > n {
+			if image, _ := b.inspect(ctx, listed.ID); len(b.layersOf(image)) > n {
 				return image, n + 1, nil
 			}
 		}

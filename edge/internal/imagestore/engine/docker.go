@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -27,6 +28,7 @@ const (
 	DockerNamespace = "moby"
 	dockerCertsDir  = "/etc/docker/certs.d"
 	dockerHub       = "docker.io"
+	dockerListing   = "tar-split.json.gz"
 	// dockerMaxLayers leaves room below the classic store's limit of 125 for the two that it gives a container.
 	dockerMaxLayers = 123
 	// zstdAPI is the minor version of the API of Docker 23.
@@ -60,7 +62,7 @@ type docker struct {
 func (s *store) detectDocker(ctx context.Context, id Identity) (*Containerd, error) {
 	info, err := get[dockerInfo](ctx, s.Client, "/info", nil)
 	minor, _ := strconv.Atoi(strings.TrimPrefix(id.api, "1."))
-	s.dialect, s.stacks = docker{s.Client, info.Driver, minor >= zstdAPI}, strings.Contains(info.Driver, "overlay")
+	s.dialect, s.driver = docker{s.Client, info.Driver, minor >= zstdAPI}, info.Driver
 	s.info.Name, s.info.Version, s.info.Dir, s.info.LoadCopies = "docker", info.ServerVersion, info.DockerRootDir, 1
 	if !slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}) {
 		return nil, err
@@ -140,10 +142,24 @@ func (docker) archives(image oci.Image, name imageref.Ref, layer *oci.Layer) ([]
 // Docker takes a tar as well as a blob. With the blob, peers can have the layer, and it comes back after a prune.
 func (docker) blobUse() imagestore.BlobUse { return imagestore.BlobsKept }
 
+func (d docker) layerFile(root string, chain digest.Digest, name string) string {
+	return filepath.Join(root, "image", d.driver, "layerdb", chain.Algorithm().String(), chain.Encoded(), name)
+}
+
 // listing takes ROOT/DRIVER/ID/diff to ROOT/image/DRIVER.
-func (docker) listing(dir string, chain digest.Digest) string {
-	driver := filepath.Dir(filepath.Dir(dir))
-	return filepath.Join(filepath.Dir(driver), "image", filepath.Base(driver), "layerdb", chain.Algorithm().String(), chain.Encoded(), "tar-split.json.gz")
+func (d docker) listing(dir string, chain digest.Digest) string {
+	return d.layerFile(filepath.Join(dir, "..", "..", ".."), chain, dockerListing)
+}
+
+func (d docker) vfsLayers(root string, image details) (layers []unpacked) {
+	for _, chain := range image.chains() {
+		id, _ := os.ReadFile(d.layerFile(root, chain, "cache-id"))
+		if len(id) == 0 {
+			return nil
+		}
+		layers = append(layers, unpacked{filepath.Join(root, vfs, "dir", string(id)), d.layerFile(root, chain, dockerListing)})
+	}
+	return layers
 }
 
 func (d docker) configFile(id digest.Digest) string {

@@ -23,6 +23,9 @@ import (
 	"drayage.dev/drayage/internal/wake"
 )
 
+// vfs is the driver that gives each layer a directory with a copy of all those below it. A rootless Podman 4 has it by default.
+const vfs = "vfs"
+
 // maxCached bounds each cache, above the images and layers that a node has in practice.
 const maxCached = 4096
 
@@ -37,8 +40,10 @@ type dialect interface {
 	// archives gives the forms in which the engine may load an image, the best first. The name may be zero.
 	archives(image oci.Image, name imageref.Ref, layer *oci.Layer) ([]archive, error)
 	blobUse() imagestore.BlobUse
-	// listing gives the file that lists the tar of the layer in a directory.
+	// listing gives the file that lists the tar of the layer in an overlay's directory.
 	listing(dir string, chain digest.Digest) string
+	// vfsLayers finds an image's layers below the engine's directory, since that driver names none in its answers.
+	vfsLayers(root string, image details) []unpacked
 	// configFile has an image's config, below the engine's directory.
 	configFile(id digest.Digest) string
 }
@@ -91,11 +96,13 @@ type Containerd struct {
 }
 
 // Detect asks the engine for its settings. With a Containerd, only the store's Info and Route are of use.
-func (d *Daemon) Detect(ctx context.Context, id Identity) (imagestore.Store, *Containerd, error) {
+func (d *Daemon) Detect(ctx context.Context, id Identity) (_ imagestore.Store, containerd *Containerd, err error) {
 	s := &store{Daemon: d, info: imagestore.Info{RunsPods: d.options.RunsPods, Prunable: true, Spool: d.options.Spool}}
 	if id.Podman {
-		return s, nil, s.detectPodman(ctx)
+		err = s.detectPodman(ctx)
+	} else {
+		containerd, err = s.detectDocker(ctx, id)
 	}
-	containerd, err := s.detectDocker(ctx, id)
+	s.info.Flat = s.driver == vfs
 	return s, containerd, err
 }

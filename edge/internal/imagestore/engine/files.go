@@ -17,10 +17,13 @@ import (
 	"drayage.dev/drayage/internal/fault"
 )
 
-// layersOf go from the lowest up. There are none unless the engine stacks them as an overlay.
+// layersOf go from the lowest up. There are none under a driver that is neither an overlay nor vfs.
 func (s *store) layersOf(image details) (layers []unpacked) {
+	if s.info.Flat {
+		return s.vfsLayers(s.info.Dir, image)
+	}
 	chains := image.chains()
-	for n, dir := range image.dirs() {
+	for n, dir := range image.overlayDirs() {
 		layers = append(layers, unpacked{dir, s.listing(dir, chains[n])})
 	}
 	return layers
@@ -42,9 +45,9 @@ func (s *store) sound(ctx context.Context, image details, synced bool) (bool, er
 }
 
 func (s *store) hasDirs(image details) (bool, error) {
-	for _, dir := range image.dirs() {
-		if _, err := os.Stat(dir); err != nil {
-			return false, s.checkInSight(dir, err)
+	for _, layer := range s.layersOf(image) {
+		if _, err := os.Stat(layer.dir); err != nil {
+			return false, s.checkInSight(layer.dir, err)
 		}
 	}
 	return !image.torn, nil
@@ -61,16 +64,25 @@ func (s *store) intact(ctx context.Context, image details) (bool, error) {
 	if there, err := s.hasDirs(image); !there {
 		return false, err
 	}
-	for _, layer := range s.layersOf(image) {
+	layers := s.layersOf(image)
+	for n, layer := range layers {
 		if !s.unchecked(layer) {
 			continue
 		}
-		if intact, err := layer.intact(ctx); !intact {
+		if intact, err := layer.intact(ctx, s.copied(layers, n)...); !intact {
 			return false, err
 		}
 		s.checked.Add(layer, created(layer.listing).UnixNano())
 	}
 	return true, nil
+}
+
+// copied gives the lower layers whose files are in a layer's directory too.
+func (s *store) copied(layers []unpacked, layer int) []unpacked {
+	if s.info.Flat {
+		return layers[:layer]
+	}
+	return nil
 }
 
 // diffIDs reads them from the engine's copy of an image's config, for an image that it cannot inspect.
@@ -124,13 +136,16 @@ func (s *store) ImageSizes(ctx context.Context, ids []string) ([]int64, error) {
 		if err != nil {
 			return nil, err
 		}
-		i := slices.Index(ids, id)
-		if i >= 0 && len(image.dirs()) == 0 {
+		i, layers := slices.Index(ids, id), s.layersOf(image)
+		if i >= 0 && len(layers) == 0 {
 			sizes[i] = image.Size
 		}
-		for _, layer := range s.layersOf(image) {
+		for n, layer := range layers {
 			if i >= 0 && !counted[layer] {
 				sizes[i] += s.measure(ctx, layer).bytes
+				for _, lower := range s.copied(layers, n) {
+					sizes[i] += s.measure(ctx, lower).bytes
+				}
 			}
 			counted[layer] = true
 		}

@@ -26,6 +26,8 @@ import (
 	"drayage.dev/drayage/internal/oci"
 )
 
+const podmanListing = ".tar-split.gz"
+
 // podmanInfo is part of the answer to its own GET /info.
 type podmanInfo struct {
 	Store   struct{ GraphRoot, GraphDriverName, ImageCopyTmpDir string }
@@ -46,8 +48,7 @@ func (s *store) detectPodman(ctx context.Context) error {
 	if home := homeOfOwner(s.socket); home != "" {
 		p.configDirs = []string{filepath.Join(home, ".config", "containers"), "/etc/containers"}
 	}
-	s.dialect = p
-	s.stacks = info.Store.GraphDriverName == "overlay"
+	s.dialect, s.driver = p, info.Store.GraphDriverName
 	// It saves the archive, unpacks that, and copies the blob once more.
 	s.info.Name, s.info.Version, s.info.Dir, s.info.LoadCopies = "podman", info.Version.Version, info.Store.GraphRoot, 3
 	s.info.CopyDir = info.Store.ImageCopyTmpDir
@@ -165,7 +166,25 @@ func (podman) blobUse() imagestore.BlobUse { return imagestore.BlobsNeeded }
 // listing takes ROOT/overlay/ID/diff to ROOT/overlay-layers. The root may be that of an additional store.
 func (podman) listing(dir string, _ digest.Digest) string {
 	layer := filepath.Dir(dir)
-	return filepath.Join(filepath.Dir(layer)+"-layers", filepath.Base(layer)+".tar-split.gz")
+	return filepath.Join(filepath.Dir(layer)+"-layers", filepath.Base(layer)+podmanListing)
+}
+
+// vfsLayers works out the IDs that Podman gives to layers which it pulls or loads. Those that it builds have random ones.
+func (podman) vfsLayers(root string, image details) (layers []unpacked) {
+	var id string
+	for n, diffID := range image.RootFS.Layers {
+		if n == 0 {
+			id = diffID.Encoded()
+		} else {
+			id = digest.FromString(id + "+" + diffID.Encoded()).Encoded()
+		}
+		layer := unpacked{filepath.Join(root, vfs, "dir", id), filepath.Join(root, vfs+"-layers", id+podmanListing)}
+		if created(layer.listing).IsZero() {
+			return nil
+		}
+		layers = append(layers, layer)
+	}
+	return layers
 }
 
 func (podman) configFile(id digest.Digest) string {

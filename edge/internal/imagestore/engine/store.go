@@ -21,8 +21,8 @@ import (
 type store struct {
 	*Daemon
 	dialect
-	// stacks means that each layer has a directory of its own.
-	stacks bool
+	// driver is the engine's name for the way in which it stores layers.
+	driver string
 	info   imagestore.Info
 }
 

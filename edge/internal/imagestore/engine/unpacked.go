@@ -70,7 +70,8 @@ func (u unpacked) each(ctx context.Context, headers bool, do func(line) error) e
 }
 
 // intact reports whether each file has the size that it had in the tar. With no listing, nothing shows that one has not.
-func (u unpacked) intact(ctx context.Context) (bool, error) {
+// copied are the lower layers whose files the directory has too, unless a later one has removed them.
+func (u unpacked) intact(ctx context.Context, copied ...unpacked) (bool, error) {
 	// Under composefs, the directory has the files by their digests.
 	if _, err := os.Stat(filepath.Join(u.dir, "..", "composefs-data")); err == nil {
 		return true, nil
@@ -81,18 +82,37 @@ func (u unpacked) intact(ctx context.Context) (bool, error) {
 	}
 	defer func() { _ = root.Close() }() // It was only read.
 	lost := map[string]bool{}
-	err = u.each(ctx, false, func(l line) error {
-		// A later entry replaces one of the same name, and a whiteout is not unpacked as a file.
-		name := l.path()
-		if delete(lost, name); l.Size > 0 && !strings.Contains(name, "/.wh.") && differs(root, name, l.Size) {
-			lost[name] = true
-		}
-		return nil
-	})
-	if errors.Is(err, fs.ErrPermission) || ctx.Err() != nil {
+	check := func(layer unpacked, damaged func(*os.Root, string, int64) bool) error {
+		return layer.each(ctx, false, func(l line) error {
+			// A later entry replaces one of the same name, and a whiteout is not unpacked as a file.
+			name := l.path()
+			if delete(lost, name); l.Size > 0 && !strings.Contains(name, "/.wh.") && damaged(root, name, l.Size) {
+				lost[name] = true
+			}
+			return nil
+		})
+	}
+	for _, lower := range copied {
+		err = cmp.Or(err, check(lower, cutShort))
+	}
+	if err = cmp.Or(err, check(u, differs)); errors.Is(err, fs.ErrPermission) || ctx.Err() != nil {
 		return false, err
 	}
-	return len(lost) == 0 && (err == nil || errors.Is(err, fs.ErrNotExist)), nil
+	return errors.Is(err, fs.ErrNotExist) || (len(lost) == 0 && err == nil), nil
+}
+
+// cutShort is false for a file that is gone, or whose path has a link in it. A later layer may have done either.
+func cutShort(root *os.Root, name string, size int64) bool {
+	path := filepath.Join(root.Name(), name)
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || info.Size() >= size {
+		return false
+	}
+	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		if info, err := root.Lstat(dir); err != nil || !info.IsDir() {
+			return false
+		}
+	}
+	return true
 }
 
 // differs is false for a file that edgecore may not look at, or whose path has a link to another place.

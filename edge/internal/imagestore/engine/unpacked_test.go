@@ -40,3 +40,22 @@ func TestALayerIsIntactIfEachFileHasItsListedSize(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyOfALowerLayersFileMayBeGoneButNotCutShort(t *testing.T) {
+	for listings, want := range map[[2]string]bool{
+		{`{"type":1,"name":"data/a","size":5}`, ``}:                                    true,
+		{`{"type":1,"name":"data/removed","size":5}`, ``}:                              true,
+		{`{"type":1,"name":"data","size":1000000}`, ``}:                                true,
+		{`{"type":1,"name":"link/a","size":9}`, ``}:                                    true,
+		{`{"type":1,"name":"data/a","size":9}`, `{"type":1,"name":"data/a","size":5}`}: true,
+		{`{"type":1,"name":"data/a","size":9}`, ``}:                                    false,
+	} {
+		top := layerWith(t, listings[1])
+		if err := os.Symlink("data", filepath.Join(top.dir, "link")); err != nil {
+			t.Fatal(err)
+		}
+		if have, err := top.intact(t.Context(), layerWith(t, listings[0])); have != want || err != nil {
+			t.Errorf("%s: intact is %t: %v", listings, have, err)
+		}
+	}
+}
