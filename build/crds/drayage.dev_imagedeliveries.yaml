@@ -968,7 +968,8 @@ spec:
                         else what the nodes report of their registries.
                       type: string
                     image:
-                      description: Image as the spec names it.
+                      description: Image as the spec names it, or the full name that
+                        some nodes' Podman takes a short one for.
                       type: string
                   required:
                   - digest

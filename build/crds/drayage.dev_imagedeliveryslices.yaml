@@ -68,6 +68,44 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
+              fullNames:
+                description: |-
+                  FullNames are those that members have reported for the short names among work.images, in order.
+                  Each has a digest of its own.
+                items:
+                  description: Content is what an image's name stands for in a delivery.
+                  properties:
+                    digest:
+                      description: Digest is as in the slice's digests.
+                      type: string
+                    fullName:
+                      description: FullName is what some nodes' Podman takes that
+                        short name for. With none, it is the name as a Pod would mean
+                        it.
+                      type: string
+                    image:
+                      description: Image is an index into work.images.
+                      type: integer
+                    resolution:
+                      description: Resolution is as in the slice's resolutions.
+                      properties:
+                        digest:
+                          description: Digest is empty if the depot has had no answer.
+                          type: string
+                        revision:
+                          description: Revision rises with each new digest. Where
+                            a delivery's slices differ, the highest counts.
+                          format: int32
+                          type: integer
+                        state:
+                          description: State is unset until a node pulls that digest.
+                          type: string
+                      type: object
+                  required:
+                  - image
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               holdFor:
                 description: HoldFor is the delivery's, or 0s once that is cancelled.
                 type: string
@@ -554,6 +592,10 @@ spec:
                                   peers.
                                 type: boolean
                             type: object
+                          fullName:
+                            description: FullName is what the node's Podman takes
+                              a short name for, if that is not Docker Hub's image.
+                            type: string
                           heldSince:
                             description: HeldSince is when the node began to hold
                               the image, by its own clock. It is unset once the hold

@@ -23,13 +23,13 @@ type Rule struct {
 // Rules must each be met.
 type Rules []Rule
 
-// RulesFor gives those for an image, of a device with some keys pinned and a policy.
-func RulesFor(image string, pinned []Key, policy []*messages.SignatureRule) (rules Rules) {
+// RulesFor gives those for any of an image's names, of a device with some keys pinned and a policy.
+func RulesFor(pinned []Key, policy []*messages.SignatureRule, names ...string) (rules Rules) {
 	if len(pinned) > 0 {
 		rules = Rules{{"the device's --trust-key", pinned}}
 	}
 	for _, given := range policy {
-		if !imageref.Patterns(given.GetImages()).Cover(image) {
+		if !slices.ContainsFunc(names, imageref.Patterns(given.GetImages()).Cover) {
 			continue
 		}
 		rule := Rule{Name: fmt.Sprintf("the rule for %s in NodePolicy %s", text.Some(given.GetImages(), 2), given.GetPolicy())}

@@ -121,7 +121,7 @@ func TestEachRuleMustBeMetByAnyOfItsKeys(t *testing.T) {
 		{image, nil, []*messages.Signature{first.Sign(other), signaturetest.Signer("security").Sign(root)}, "shop/*"},
 		{image, []signature.Key{next.Key()}, []*messages.Signature{first.Sign(root), signaturetest.Signer("security").Sign(root)}, "--trust-key"},
 	} {
-		unmet := signature.RulesFor(c.image, c.pinned, policy).Unmet(root, c.signatures)
+		unmet := signature.RulesFor(c.pinned, policy, c.image).Unmet(root, c.signatures)
 		if (unmet == nil) != (c.unmet == "") || (unmet != nil && !strings.Contains(unmet.Name, c.unmet)) {
 			t.Errorf("%s: want %q unmet, have %+v", c.image, c.unmet, unmet)
 		}
@@ -132,7 +132,7 @@ func TestRefusalNamesTheImageTheRuleAndTheCause(t *testing.T) {
 	keyless := next.Sign(root)
 	keyless.Certificate = true
 	with := func(s ...*messages.Signature) *messages.Signatures { return &messages.Signatures{Signatures: s} }
-	rule := signature.RulesFor(image, nil, []*messages.SignatureRule{signaturetest.Rule("*", first)})[0]
+	rule := signature.RulesFor(nil, []*messages.SignatureRule{signaturetest.Rule("*", first)}, image)[0]
 	for _, c := range []struct {
 		found      *messages.Signatures
 		why, cause string

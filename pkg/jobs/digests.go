@@ -23,9 +23,12 @@ type Binding struct {
 }
 
 // BindingOf passes over any stored digest that the image's name cannot stand for.
-func BindingOf(spec *api.ImageDeliverySliceSpec, image int) Binding {
-	name := string(spec.Work.Images[image])
-	fixed, resolved := fitting(name, spec.DigestOf(image)), fitting(name, spec.ResolutionOf(image).Digest)
+func BindingOf(spec *api.ImageDeliverySliceSpec, image api.ImageName) Binding {
+	return bindingOf(spec.NameOf(image), contentOf(spec, image))
+}
+
+func bindingOf(name string, content api.Content) Binding {
+	fixed, resolved := fitting(name, content.Digest), fitting(name, content.Resolution.Digest)
 	switch {
 	case fixed == "":
 		return Binding{Proposed: resolved, InDepot: resolved != ""}
@@ -44,28 +47,24 @@ func fitting(name, digest string) string {
 	return digest
 }
 
-// fixDigests sets the digest that each image has for the whole fleet, and the depot's resolution of it.
-func fixDigests(spec *api.ImageDeliverySliceSpec, existing []api.ImageDeliverySlice, in Input) {
-	count := len(spec.Work.Images)
-	digests, resolutions := make([]string, count), make([]api.Resolution, count)
-	restored := restoredDigests(in.Delivery)
-	for i, facts := range gatherFacts(spec.Work.Images, existing, in.Nodes) {
+// fixDigests gives the digest that each name has for the whole fleet, and the depot's resolution of it.
+func fixDigests(images []api.Image, existing []api.ImageDeliverySlice, in Input) map[api.ImageName]api.Content {
+	contents, restored := map[api.ImageName]api.Content{}, restoredDigests(in.Delivery)
+	for name, facts := range gatherFacts(images, existing, in.Nodes) {
+		content := api.Content{ImageName: name}
 		if digest := restored[facts.name]; digest != "" {
-			digests[i], resolutions[i] = digest, facts.restore(digest, in.Resolved[i])
+			content.Digest, content.Resolution = digest, facts.restore(digest, in.Resolved[name])
 		} else {
-			digests[i], resolutions[i] = facts.settle(fitting(facts.name, in.Resolved[i]), in.Delivery)
+			content.Digest, content.Resolution = facts.settle(fitting(facts.name, in.Resolved[name]), in.Delivery)
 		}
+		contents[name] = content
 	}
-	if slices.Max(digests) != "" {
-		spec.Digests = digests
-	}
-	if slices.ContainsFunc(resolutions, func(r api.Resolution) bool { return r != api.Resolution{} }) {
-		spec.Resolutions = resolutions
-	}
+	return contents
 }
 
-// imageFacts is what a task's slices say of one image. Slices with an older resolution do not count.
+// imageFacts is what a task's slices say of one image under one name. Slices with an older resolution do not count.
 type imageFacts struct {
+	// name is the job's own, which has the same tag or digest as any other.
 	name       string
 	resolution api.Resolution
 	fixed      string
@@ -81,53 +80,65 @@ type imageFacts struct {
 	majority string
 }
 
-func gatherFacts(names []api.Image, all []api.ImageDeliverySlice, nodes map[string]Node) []imageFacts {
-	images := make([]imageFacts, len(names))
-	all = slices.SortedFunc(slices.Values(all), compareSlices)
+func gatherFacts(images []api.Image, all []api.ImageDeliverySlice, nodes map[string]Node) map[api.ImageName]*imageFacts {
+	byName := map[api.ImageName]*imageFacts{}
+	factsOf := func(name api.ImageName) *imageFacts {
+		if byName[name] == nil {
+			byName[name] = &imageFacts{name: string(images[name.Image])}
+		}
+		return byName[name]
+	}
 	for i := range images {
-		facts := &images[i]
-		facts.name = string(names[i])
-		for _, slice := range all {
-			if r := slice.Spec.ResolutionOf(i); r.Revision > facts.resolution.Revision {
-				facts.resolution = r
+		factsOf(api.ImageName{Image: i})
+	}
+	all = slices.DeleteFunc(slices.SortedFunc(slices.Values(all), compareSlices), func(s api.ImageDeliverySlice) bool { return len(s.Spec.Work.Images) != len(images) })
+	for _, slice := range all {
+		for _, content := range slice.Spec.Contents() {
+			if facts := factsOf(content.ImageName); content.Resolution.Revision > facts.resolution.Revision {
+				facts.resolution = content.Resolution
+				facts.resolution.Digest = fitting(facts.name, content.Resolution.Digest)
 			}
 		}
-		facts.resolution.Digest = fitting(facts.name, facts.resolution.Digest)
 	}
 	for _, slice := range all {
-		spec, reports := &slice.Spec, currentReports(&slice)
-		for i := range images {
-			if spec.ResolutionOf(i).Revision == images[i].resolution.Revision && len(spec.Work.Images) == len(names) {
-				images[i].addSlice(spec, reports, i, nodes)
+		spec := &slice.Spec
+		for _, content := range spec.Contents() {
+			if facts := byName[content.ImageName]; content.Resolution.Revision == facts.resolution.Revision {
+				facts.fixed = cmp.Or(facts.fixed, fitting(facts.name, content.Digest))
+				facts.resolution.State = cmp.Or(facts.resolution.State, content.Resolution.State)
+			}
+		}
+		for _, r := range currentReports(&slice) {
+			for i := range images {
+				name := nameIn(r, i)
+				if facts := factsOf(name); contentOf(spec, name).Resolution.Revision == facts.resolution.Revision {
+					facts.addReport(spec, r, i, nodes[r.Name])
+				}
 			}
 		}
 	}
-	for i := range images {
-		if images[i].disputed {
-			images[i].majority = fitting(images[i].name, majorityOfSites(all, i, nodes))
+	for name, facts := range byName {
+		if facts.disputed {
+			facts.majority = fitting(facts.name, majorityOfSites(all, name, nodes))
 		}
 	}
-	return images
+	return byName
 }
 
-func (f *imageFacts) addSlice(spec *api.ImageDeliverySliceSpec, reports []*api.NodeReport, image int, nodes map[string]Node) {
-	f.fixed = cmp.Or(f.fixed, fitting(f.name, spec.DigestOf(image)))
-	f.resolution.State = cmp.Or(f.resolution.State, spec.ResolutionOf(image).State)
+func (f *imageFacts) addReport(spec *api.ImageDeliverySliceSpec, r *api.NodeReport, image int, node Node) {
+	report := &r.Images[image]
 	fromNodes := f.fixed != "" && f.resolution.Digest == "" && imageref.DigestIn(f.name) == ""
-	for _, r := range reports {
-		report := &r.Images[image]
-		f.refused = f.refused || (neverGotManifest(report) && ended(r, spec))
-		if answer := registryAnswer(report); fromNodes && answer != "" && answer != f.fixed {
-			f.disputed = true
-		}
-		f.pulling = f.pulling || report.Resolved
-		switch {
-		case !report.Resolved:
-		case f.resolution.Digest != "" && report.Digest == f.resolution.Digest:
-			f.resolution.State = api.ResolutionPulled
-		case f.nodesDigest == "" && !nodes[r.Name].HubOnly: // A node that is kept to the hub has asked no registry.
-			f.nodesDigest = fitting(f.name, report.Digest)
-		}
+	f.refused = f.refused || (neverGotManifest(report) && ended(r, spec))
+	if answer := registryAnswer(report); fromNodes && answer != "" && answer != f.fixed {
+		f.disputed = true
+	}
+	f.pulling = f.pulling || report.Resolved
+	switch {
+	case !report.Resolved:
+	case f.resolution.Digest != "" && report.Digest == f.resolution.Digest:
+		f.resolution.State = api.ResolutionPulled
+	case f.nodesDigest == "" && !node.HubOnly: // A node that is kept to the hub has asked no registry.
+		f.nodesDigest = fitting(f.name, report.Digest)
 	}
 }
 
@@ -189,23 +200,31 @@ func followsTags(d *api.ImageDelivery) bool { return RefreshInterval(d) > 0 }
 // the fleet's, or that the depot has confirmed since. Unless a followed tag has moved, a replaced digest
 // could not be had, so those that have yet to fail with it get one too.
 func restartForNewDigests(slice *api.ImageDeliverySlice, before *api.ImageDeliverySliceSpec, followed bool) {
-	spec, replaced, confirmed := &slice.Spec, false, false
-	for i := range min(len(spec.Work.Images), len(before.Work.Images)) {
-		was, is := BindingOf(before, i), BindingOf(spec, i)
-		replaced = replaced || (was.digest() != "" && was.digest() != is.digest())
-		confirmed = confirmed || (was.Reported != "" && is.Fixed != "")
+	spec := &slice.Spec
+	var replaced, confirmed []api.ImageName
+	for _, content := range spec.Contents() {
+		if content.Image >= len(before.Work.Images) {
+			continue
+		}
+		switch was, is := BindingOf(before, content.ImageName), BindingOf(spec, content.ImageName); {
+		case was.digest() != "" && was.digest() != is.digest():
+			replaced = append(replaced, content.ImageName)
+		case was.Reported != "" && is.Fixed != "":
+			confirmed = append(confirmed, content.ImageName)
+		}
 	}
-	if !replaced && !confirmed {
+	if len(replaced)+len(confirmed) == 0 {
 		return
 	}
 	reports := reportsOf(slice)
 	for i := range spec.Nodes {
 		m := &spec.Nodes[i]
-		switch phase := stateOf(*m, reports[keyOf(spec, m)], before).Phase; {
+		r := reports[keyOf(spec, m)]
+		switch phase := stateOf(*m, r, before).Phase; {
 		case m.Admission == api.Abandoned, phase == api.PhaseSucceeded:
-		case phase == api.PhaseFailed:
-			requeue(m, reports[keyOf(spec, m)])
-		case replaced && !followed:
+		case phase == api.PhaseFailed && (hasAny(r, replaced) || hasAny(r, confirmed)):
+			requeue(m, r)
+		case hasAny(r, replaced) && !followed:
 			m.Round++
 		}
 	}
@@ -214,19 +233,21 @@ func restartForNewDigests(slice *api.ImageDeliverySlice, before *api.ImageDelive
 // effectiveReport is an image's report as it counts. A success with other content than the
 // fleet's is none: the node has that image still to do, or has failed if nothing can change that.
 func effectiveReport(r *api.NodeReport, image int, spec *api.ImageDeliverySliceSpec) api.ImageReport {
-	report, fixed := r.Images[image], spec.DigestOf(image)
+	report := r.Images[image]
 	if report.Phase != api.PhaseSucceeded {
 		return report
 	}
+	content := contentOf(spec, nameIn(r, image))
+	fixed := content.Digest
 	switch named := imageref.DigestIn(string(spec.Work.Images[image])); {
 	case named != "" && report.Digest != "" && report.Digest != named:
 		return otherContent(report, named)
 	case named != "" || fixed == "" || fixed == report.Digest:
 		return report
-	case fixed != spec.ResolutionOf(image).Digest && r.Task != spec.Task: // It has been asked again.
+	case fixed != content.Resolution.Digest && r.Task != spec.Task: // It has been asked again.
 		return otherContent(report, fixed)
 	}
-	return api.ImageReport{Phase: api.PhasePending}
+	return api.ImageReport{Phase: api.PhasePending, FullName: report.FullName}
 }
 
 func otherContent(report api.ImageReport, wanted string) api.ImageReport {
@@ -239,7 +260,7 @@ func otherContent(report api.ImageReport, wanted string) api.ImageReport {
 // reopen takes the slot from each member whose finished work the new digests
 // undo, since that slot may have gone to another node.
 func reopen(slice *api.ImageDeliverySlice, before *api.ImageDeliverySliceSpec) {
-	if slices.Equal(before.Digests, slice.Spec.Digests) {
+	if slices.Equal(before.Digests, slice.Spec.Digests) && slices.Equal(before.FullNames, slice.Spec.FullNames) {
 		return
 	}
 	reports := reportsOf(slice)
@@ -251,18 +272,27 @@ func reopen(slice *api.ImageDeliverySlice, before *api.ImageDeliverySliceSpec) {
 	}
 }
 
+// maxShownFullNames bounds the status where each site has a registry of its own.
+const maxShownFullNames = 200
+
 // resolvedImages shows the depot's digest before it is fixed, unless a node has succeeded with another.
 func resolvedImages(planned []api.ImageDeliverySlice, states []NodeState) (images []api.ResolvedImage) {
 	if len(planned) == 0 {
 		return nil
 	}
-	spec := &planned[0].Spec
-	for i, image := range spec.Work.Images {
-		digest := BindingOf(spec, i).digest()
+	work, fullNames := &planned[0].Spec.Work, 0
+	for _, content := range contentsInUse(planned) {
+		if content.FullName != "" {
+			if fullNames++; fullNames > maxShownFullNames {
+				continue
+			}
+		}
+		name, i := cmp.Or(content.FullName, string(work.Images[content.Image])), content.Image
+		digest := bindingOf(name, content).digest()
 		if digest != "" && !slices.ContainsFunc(states, func(node NodeState) bool {
-			return i < len(node.Images) && node.Images[i].Phase == api.PhaseSucceeded && node.Images[i].Digest != digest
+			return i < len(node.Images) && node.Images[i].FullName == content.FullName && node.Images[i].Phase == api.PhaseSucceeded && node.Images[i].Digest != digest
 		}) {
-			images = append(images, api.ResolvedImage{Image: string(image), Digest: digest})
+			images = append(images, api.ResolvedImage{Image: name, Digest: digest})
 		}
 	}
 	return images

@@ -87,7 +87,7 @@ func ownRecord(in Input, history []api.ReleaseRecord) (_ api.ReleaseRecord, deli
 	}
 	spec := &in.Slices[slices.IndexFunc(in.Slices, func(s api.ImageDeliverySlice) bool { return s.Spec.Task == task })].Spec
 	for i := range record.Images {
-		image, b := &record.Images[i], BindingOf(spec, i)
+		image, b := &record.Images[i], BindingOf(spec, api.ImageName{Image: i})
 		image.Digest = fitting(image.Image, commonDigest(succeeded, i))
 		image.Confirmed = image.Digest != "" && image.Digest == cmp.Or(b.Fixed, b.Proposed)
 	}

@@ -99,12 +99,12 @@ func TestRollbackIsTrustedOnlyWithADigestThatTheDepotHasHadForTheName(t *testing
 
 func TestRollbackDeliversItsDigestWhateverTheTagMeansNow(t *testing.T) {
 	c := newCloud(2, func(s *api.ImageDeliverySpec) { inSeries(s); rollbackTo("old")(s) }).depotSays("moved")
-	if b := BindingOf(&c.Slices[0].Spec, 0); b != (Binding{Reported: content("old")}) {
+	if b := BindingOf(&c.Slices[0].Spec, api.ImageName{}); b != (Binding{Reported: content("old")}) {
 		t.Fatalf("without the depot's word, the nodes are told %+v", b)
 	}
 	moved := api.ImageReport{Phase: api.PhaseFailed, Reason: "DigestUnavailable", Digest: content("moved")}
 	c.say("n0000", moved).say("n0001", api.ImageReport{Phase: api.PhaseRunning, Digest: content("moved"), Resolved: true}).fixed(t, "old")
-	if b := BindingOf(&c.depotSays("old").Slices[0].Spec, 0); b != (Binding{Fixed: content("old"), InDepot: true}) {
+	if b := BindingOf(&c.depotSays("old").Slices[0].Spec, api.ImageName{}); b != (Binding{Fixed: content("old"), InDepot: true}) {
 		t.Fatalf("with it, the nodes are told %+v", b)
 	}
 	c.say("n0000", pulled("old")).say("n0001", pulled("old")).want(t, "Succeeded: Succeeded Succeeded")

@@ -21,7 +21,7 @@ func Merge(slice *api.ImageDeliverySlice, incoming []api.NodeReport) api.ImageDe
 		m := &slice.Spec.Nodes[i]
 		report := stored[keyOf(&slice.Spec, m)]
 		if r := fresh[keyOf(&slice.Spec, m)]; r != nil && holdsTask(m) {
-			report = merged(report, r, &slice.Spec)
+			report = merged(report, withOtherNamesOnly(r, &slice.Spec.Work), &slice.Spec)
 		}
 		if report != nil {
 			status.Nodes = append(status.Nodes, *report)

@@ -35,8 +35,8 @@ type Input struct {
 	OfflineTimeout time.Duration
 	// SlotGrace is how long an admitted node keeps its slot while away.
 	SlotGrace time.Duration
-	// Resolved holds the digests that the depot has last had for this task's Lookups, by their Index.
-	Resolved map[int]string
+	// Resolved holds the digests that the depot has last had for this task's Lookups.
+	Resolved map[api.ImageName]string
 	// Series has the other deliveries of its series. Those that do not supersede it need no slices.
 	Series []Release
 }
@@ -158,7 +158,7 @@ func changes(existing, planned []api.ImageDeliverySlice) Outcome {
 
 func sameDecisions(a, b *api.ImageDeliverySliceSpec) bool {
 	return a.RetryFailed == b.RetryFailed && a.Release == b.Release && reflect.DeepEqual(a.HoldFor, b.HoldFor) &&
-		slices.Equal(a.Digests, b.Digests) && slices.Equal(a.Resolutions, b.Resolutions) && slices.Equal(a.Nodes, b.Nodes)
+		slices.Equal(a.Digests, b.Digests) && slices.Equal(a.Resolutions, b.Resolutions) && slices.Equal(a.FullNames, b.FullNames) && slices.Equal(a.Nodes, b.Nodes)
 }
 
 func startOf(d *api.ImageDelivery, now time.Time) *metav1.Time {

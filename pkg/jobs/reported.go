@@ -21,17 +21,18 @@ func registryAnswer(image *api.ImageReport) string {
 
 // majorityOfSites gives the digest that most nodes report at most of a task's sites, or "".
 // Nodes that have not answered count against every digest, so a new round cannot swing it back.
-func majorityOfSites(all []api.ImageDeliverySlice, image int, nodes map[string]Node) string {
+func majorityOfSites(all []api.ImageDeliverySlice, name api.ImageName, nodes map[string]Node) string {
 	bySite := map[string][]string{}
 	for _, slice := range all {
 		reports := reportsOf(&slice)
 		for _, m := range slice.Spec.Nodes {
-			if m.Admission == api.Abandoned {
+			r := reports[keyOf(&slice.Spec, &m)]
+			if m.Admission == api.Abandoned || (r != nil && nameIn(r, name.Image) != name) {
 				continue
 			}
 			answer, site := "", siteOf(m.Name, nodes)
-			if r := reports[keyOf(&slice.Spec, &m)]; r != nil && image < len(r.Images) {
-				answer = registryAnswer(&r.Images[image])
+			if r != nil {
+				answer = registryAnswer(&r.Images[name.Image])
 			}
 			bySite[site] = append(bySite[site], answer)
 		}
@@ -58,10 +59,10 @@ func majority(answers []string) string {
 // reported, so that it asks its registry. It does so once, and again if the digests change.
 func askAgain(slice *api.ImageDeliverySlice, before *api.ImageDeliverySliceSpec) {
 	spec := &slice.Spec
-	var reported []int
-	for i := range spec.Work.Images {
-		if BindingOf(spec, i).Reported != "" {
-			reported = append(reported, i)
+	var reported []api.Content
+	for _, content := range spec.Contents() {
+		if BindingOf(spec, content.ImageName).Reported != "" {
+			reported = append(reported, content)
 		}
 	}
 	if len(reported) == 0 {
@@ -75,9 +76,10 @@ func askAgain(slice *api.ImageDeliverySlice, before *api.ImageDeliverySliceSpec)
 			continue
 		}
 		working := slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return !image.Phase.Ended() })
-		if !working && slices.ContainsFunc(reported, func(image int) bool {
-			differs := r.Images[image].Phase == api.PhaseSucceeded && r.Images[image].Digest != spec.DigestOf(image)
-			return differs && (m.Round == 0 || spec.DigestOf(image) != before.DigestOf(image))
+		if !working && slices.ContainsFunc(reported, func(content api.Content) bool {
+			image := &r.Images[content.Image]
+			differs := image.FullName == content.FullName && image.Phase == api.PhaseSucceeded && image.Digest != content.Digest
+			return differs && (m.Round == 0 || content.Digest != contentOf(before, content.ImageName).Digest)
 		}) {
 			requeue(m, r)
 		}

@@ -18,7 +18,7 @@ func finds(word string) api.ImageReport {
 
 func (c *cloud) bound(t *testing.T, want Binding) {
 	t.Helper()
-	if have := BindingOf(&c.Slices[0].Spec, 0); have != want {
+	if have := BindingOf(&c.Slices[0].Spec, api.ImageName{}); have != want {
 		t.Fatalf("nodes are told %+v, want %+v", have, want)
 	}
 }

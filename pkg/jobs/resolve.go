@@ -13,9 +13,9 @@ const defaultRefreshInterval = 10 * time.Minute
 
 // Lookup is an image whose name the depot is to resolve.
 type Lookup struct {
-	// Index is its place in Input.Resolved.
-	Index int
-	Image api.Image
+	// Name is its key in Input.Resolved, and Image what to ask the registry for.
+	Name  api.ImageName
+	Image string
 	// Known is the depot's last answer, if any.
 	Known string
 	// Doubted means that a node has failed to get Known, or that nodes disagree. A new answer would save it, so it is worth a short wait.
@@ -27,28 +27,28 @@ func Lookups(in Input) (lookups []Lookup) {
 	d := in.Delivery
 	work, task := workOf(d), TaskID(d)
 	current := slices.DeleteFunc(slices.Clone(in.Slices), func(s api.ImageDeliverySlice) bool { return s.Spec.Task != task })
-	spec := &api.ImageDeliverySliceSpec{}
+	spec := &api.ImageDeliverySliceSpec{Work: work}
+	contents := spec.Contents()
 	if len(current) > 0 {
-		spec = &current[0].Spec
+		contents = slices.DeleteFunc(contentsInUse(current), func(c api.Content) bool { return c.Image >= len(work.Images) })
 	}
 	// Reading every report is only worth it while a digest can still be doubted.
-	facts := make([]imageFacts, len(work.Images))
-	for i := range work.Images {
-		if r := spec.ResolutionOf(i); r.State == "" && cmp.Or(r.Digest, spec.DigestOf(i)) != "" {
-			facts = gatherFacts(work.Images, current, in.Nodes)
-			break
-		}
+	var facts map[api.ImageName]*imageFacts
+	if slices.ContainsFunc(contents, func(c api.Content) bool {
+		return c.Resolution.State == "" && cmp.Or(c.Resolution.Digest, c.Digest) != ""
+	}) {
+		facts = gatherFacts(work.Images, current, in.Nodes)
 	}
 	// Nobody needs a digest while no node has work.
 	idle := len(current) > 0 && Started(d) && d.Status.Active+d.Status.Waiting == 0
-	for i, image := range work.Images {
-		name, _ := imageref.Parse(string(image)) // Validate has checked it.
-		known := fitting(string(image), spec.ResolutionOf(i).Digest)
+	for _, content := range contents {
+		image := spec.NameOf(content.ImageName)
+		tagged, known := imageref.DigestIn(image) == "", fitting(image, content.Resolution.Digest)
 		// What nodes report of a tag does not stand in for the depot's answer.
-		open := known == "" && (name.Tag != "" || spec.DigestOf(i) == "") && !idle
-		doubted := name.Tag != "" && facts[i].doubted()
-		if work.Pulls() && (open || doubted || (name.Tag != "" && followsTags(d))) {
-			lookups = append(lookups, Lookup{Index: i, Image: image, Known: known, Doubted: doubted})
+		open := known == "" && (tagged || content.Digest == "") && !idle
+		doubted := tagged && facts[content.ImageName] != nil && facts[content.ImageName].doubted()
+		if work.Pulls() && (open || doubted || (tagged && followsTags(d))) && InDepotsReach(spec, content.ImageName) {
+			lookups = append(lookups, Lookup{Name: content.ImageName, Image: image, Known: known, Doubted: doubted})
 		}
 	}
 	return lookups

@@ -21,7 +21,7 @@ func content(word string) string {
 }
 
 func (c *cloud) depotSays(digest string) *cloud {
-	c.Resolved = map[int]string{0: content(digest)}
+	c.Resolved = map[api.ImageName]string{{}: content(digest)}
 	return c.settle()
 }
 
@@ -47,7 +47,7 @@ func unavailable() api.ImageReport {
 
 func (c *cloud) fixed(t *testing.T, want string) {
 	t.Helper()
-	if have := c.Slices[0].Spec.DigestOf(0); have != content(want) {
+	if have := contentOf(&c.Slices[0].Spec, api.ImageName{}).Digest; have != content(want) {
 		t.Fatalf("the fleet's digest is %q, want %q", have, want)
 	}
 }
@@ -109,7 +109,7 @@ func TestDepotLooksAgainAtADigestThatNoNodeCouldGet(t *testing.T) {
 		t.Fatalf("the lookups are %v", lookups)
 	}
 	c.depotSays("still broken").say("n0000", api.ImageReport{Phase: api.PhaseFailed, Reason: "PlatformMismatch"}).want(t, "Failed/PlatformMismatch: Failed/PlatformMismatch")
-	c.Resolved = map[int]string{0: content("mended")}
+	c.Resolved = map[api.ImageName]string{{}: content("mended")}
 	c.edit(func(s *api.ImageDeliverySpec) { s.RetryFailed++ })
 	c.say("n0000", throughHub("mended")).want(t, "Succeeded: Succeeded")
 }
@@ -146,7 +146,7 @@ func TestSliceThatMissedAMoveDoesNotTakeItBack(t *testing.T) {
 	slices.SortFunc(c.Slices, compareSlices)
 	c.Slices[0], c.Resolved = behind, nil
 	for _, slice := range c.settle().Slices {
-		if slice.Spec.DigestOf(0) != content("two") {
+		if contentOf(&slice.Spec, api.ImageName{}).Digest != content("two") {
 			t.Errorf("%s has %v", slice.Name, slice.Spec.Digests)
 		}
 	}
@@ -162,13 +162,13 @@ func TestParallelismAndOneDigestHoldWhileATagMoves(t *testing.T) {
 			case 1:
 				c.say(name, unavailable())
 			default:
-				c.say(name, pulled(cmp.Or(c.Slices[0].Spec.DigestOf(0), digests.Draw(t, "content"))))
+				c.say(name, pulled(cmp.Or(contentOf(&c.Slices[0].Spec, api.ImageName{}).Digest, digests.Draw(t, "content"))))
 			}
 			if c.Delivery.Status.Active > 1 {
 				t.Fatalf("%d nodes work", c.Delivery.Status.Active)
 			}
 			for _, node := range States(c.Delivery, c.Slices) {
-				if fixed := c.Slices[0].Spec.DigestOf(0); node.Phase == api.PhaseSucceeded && node.Images[0].Digest != fixed && fixed != "" {
+				if fixed := contentOf(&c.Slices[0].Spec, api.ImageName{}).Digest; node.Phase == api.PhaseSucceeded && node.Images[0].Digest != fixed && fixed != "" {
 					t.Fatalf("the fleet has %s, and %+v", fixed, node)
 				}
 			}

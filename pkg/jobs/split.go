@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"drayage.dev/drayage/internal/base/imageref"
 	"drayage.dev/drayage/internal/base/reason"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
@@ -19,6 +20,7 @@ const (
 	nodeBytes     = 900
 	imageBytes    = 800
 	estimateBytes = 2200
+	fullNameBytes = 400
 )
 
 func sliceCapacity(work *api.Work) int {
@@ -26,7 +28,13 @@ func sliceCapacity(work *api.Work) int {
 	if work.Estimate {
 		perImage += estimateBytes
 	}
-	return max(1, min(maxSliceNodes, sliceBytes/(nodeBytes+len(work.Images)*perImage)))
+	perNode := nodeBytes + len(work.Images)*perImage
+	for _, image := range work.Images {
+		if imageref.IsShort(string(image)) {
+			perNode += fullNameBytes
+		}
+	}
+	return max(1, min(maxSliceNodes, sliceBytes/perNode))
 }
 
 // split returns slices that hold exactly the selected nodes, and any of the
@@ -35,11 +43,11 @@ func split(in Input, existing []api.ImageDeliverySlice, selected []string) []api
 	d := in.Delivery
 	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d), RetryFailed: d.Spec.RetryFailed}
 	// After the verdict, no late node may change what the others must have.
-	if Finished(d) && len(existing) > 0 {
-		spec.Digests, spec.Resolutions = existing[0].Spec.Digests, existing[0].Spec.Resolutions
-	} else {
-		fixDigests(&spec, existing, in)
+	contents := storedContents(existing)
+	if !Finished(d) || len(existing) == 0 {
+		contents = fixDigests(spec.Work.Images, existing, in)
 	}
+	setContents(&spec, contents, nil)
 	unplaced := make(map[string]bool, len(selected))
 	for _, name := range selected {
 		unplaced[name] = true
@@ -50,6 +58,7 @@ func split(in Input, existing []api.ImageDeliverySlice, selected []string) []api
 	for i := range out {
 		byName[out[i].Name] = i
 		out[i].Spec = spec
+		setContents(&out[i].Spec, contents, reportedNames(&existing[i]))
 		for _, member := range existing[i].Spec.Nodes {
 			if unplaced[member.Name] {
 				delete(unplaced, member.Name)

@@ -43,6 +43,14 @@ type ImageState struct {
 	api.ImageReport
 }
 
+// Shown has the node's own name for the image too, if that is another.
+func (s ImageState) Shown() string {
+	if s.FullName == "" {
+		return s.Image
+	}
+	return s.Image + " as " + s.FullName
+}
+
 // States joins the planner's decisions and the nodes' reports, for each node
 // of the delivery's current task.
 func States(d *api.ImageDelivery, all []api.ImageDeliverySlice) []NodeState {
@@ -161,7 +169,7 @@ func (s *NodeState) explainBy(matches func(ImageState) bool) bool {
 	i := slices.IndexFunc(s.Images, matches)
 	if i >= 0 && s.Images[i].Reason != "" {
 		image := &s.Images[i]
-		s.Reason, s.Message, s.NextStep = image.Reason, image.Image+": "+image.Message, image.NextStep
+		s.Reason, s.Message, s.NextStep = image.Reason, image.Shown()+": "+image.Message, image.NextStep
 	}
 	return i >= 0
 }

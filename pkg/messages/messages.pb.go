@@ -3186,7 +3186,8 @@ type TaskImage struct {
 	Handlers []string `protobuf:"bytes,7,rep,name=handlers,proto3" json:"handlers,omitempty"`
 	// The task's always_pull does not apply to it.
 	IfNotPresent bool `protobuf:"varint,8,opt,name=if_not_present,json=ifNotPresent,proto3" json:"if_not_present,omitempty"`
-	// The name as the job has it, if that names no registry. Podman may take it for another image than Docker Hub's.
+	// The name as the job has it, if that names no registry. reference is then Docker Hub's image, until the
+	// node reports another full_name and the hub has noted that.
 	ShortName     string `protobuf:"bytes,9,opt,name=short_name,json=shortName,proto3" json:"short_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3440,7 +3441,9 @@ type ImageReport struct {
 	// The part of the message that says what to do.
 	NextStep string `protobuf:"bytes,18,opt,name=next_step,json=nextStep,proto3" json:"next_step,omitempty"`
 	// When the node began to hold the image, in Unix seconds by its clock. It is 0 once the hold has ended.
-	HeldSince     int64 `protobuf:"varint,19,opt,name=held_since,json=heldSince,proto3" json:"held_since,omitempty"`
+	HeldSince int64 `protobuf:"varint,19,opt,name=held_since,json=heldSince,proto3" json:"held_since,omitempty"`
+	// What the node's runtime takes the short_name for, unless that can only be Docker Hub's image.
+	FullName      string `protobuf:"bytes,20,opt,name=full_name,json=fullName,proto3" json:"full_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3606,6 +3609,13 @@ func (x *ImageReport) GetHeldSince() int64 {
 		return x.HeldSince
 	}
 	return 0
+}
+
+func (x *ImageReport) GetFullName() string {
+	if x != nil {
+		return x.FullName
+	}
+	return ""
 }
 
 // Estimate is what a pull of one image would take.
@@ -4497,7 +4507,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x06Report\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
-	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xb3\x05\n" +
+	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xd0\x05\n" +
 	"\vImageReport\x12'\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x11.drayage.v1.PhaseR\x05phase\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -4521,7 +4531,8 @@ const file_messages_proto_rawDesc = "" +
 	"\x12bytes_from_bundles\x18\x11 \x01(\x03R\x10bytesFromBundles\x12\x1b\n" +
 	"\tnext_step\x18\x12 \x01(\tR\bnextStep\x12\x1d\n" +
 	"\n" +
-	"held_since\x18\x13 \x01(\x03R\theldSince\"\xbf\x01\n" +
+	"held_since\x18\x13 \x01(\x03R\theldSince\x12\x1b\n" +
+	"\tfull_name\x18\x14 \x01(\tR\bfullName\"\xbf\x01\n" +
 	"\bEstimate\x121\n" +
 	"\x06layers\x18\x01 \x03(\v2\x19.drayage.v1.LayerEstimateR\x06layers\x12&\n" +
 	"\x0fdisk_room_bytes\x18\x02 \x01(\x03R\rdiskRoomBytes\x12,\n" +

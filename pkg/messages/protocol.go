@@ -146,6 +146,8 @@ const (
 	MaxNodeFrameBytes = 1 << 20
 	MaxHubFrameBytes  = 8 << 20
 	MaxMessageBytes   = 512
+	// MaxFullNameBytes is the longest full name that a node may take a short one for.
+	MaxFullNameBytes = 256
 	// MaxLogBytes of its latest log are what a node keeps in memory, and the most that a Diagnosis has.
 	MaxLogBytes = 48 << 10
 	// MaxTasks is the most that a node holds at once. Others wait at the hub,

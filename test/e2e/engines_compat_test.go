@@ -286,8 +286,7 @@ func TestOnEnginesPodmansSettingsCount(t *testing.T) {
 	node := w.engineNode(enginetest.Podman, "")
 	image, secret := w.registry.PushImage("mirror/till:1", w.app("till")), w.registry.PushImage("secret/till:1", w.app("secret"))
 	w.must(node.Engine.Configure("policy.json", `{"default": [{"type": "insecureAcceptAnything"}], "transports": {"docker": {"registry.example.com/secret/till:1": [{"type": "reject"}]}}}`))
-	w.must(node.Engine.Configure("registries.conf", fmt.Sprintf(`aliases = {till = "shop.example/till"}
-registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true},
+	w.must(node.Engine.Configure("registries.conf", fmt.Sprintf(`registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true},
   {prefix = "shop.example", location = %[2]q, mirror = [{location = "%[1]s/mirror", insecure = true}]},
   {prefix = "docker.io", location = %[2]q}, {prefix = "*.blocked.example", blocked = true}]`, node.RegistryLink.Address, harness.FreeAddress(w))))
 	node.Engine.Kill()
@@ -300,7 +299,6 @@ registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}
 	w.registry.Bundle(secret.Ref, "--to", bundle).Run(w)
 	w.failsWith(secret.Ref, "rejected by policy")
 	w.failsWith("a.blocked.example/till:1", "is blocked")
-	w.failsWith("till:1", "Podman takes till:1 for shop.example/till:1")
 	out := edgecore("import", "--root", node.Root, bundle).Try(w)
 	w.contains(fmt.Sprint(out.ExitCode, " ", out.Stdout, out.Stderr), "1 ", "rejects the image or demands a signature")
 	w.awaitEngine(node, 1)
@@ -310,6 +308,53 @@ registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}
 	w.completes(node, "retries: 0", maps)
 	node.Engine.Client("create", "--network=none", "--mount", "type=image,destination=/maps,source="+maps.Ref, image.Ref).Run(w)
 	w.awaitOutput(w.dray("images", maps.Ref, "--nodes", node.Name), maps.Ref, " container ")
+}
+
+func TestOnEnginesShortNamesMeanWhatPodmanTakesThemFor(t *testing.T) {
+	w := newDepotWorld(t, "--depot-registries", harness.RegistryName)
+	nodes := []*harness.Node{w.engineNode(enginetest.Podman, w.name("ship"))}
+	nodes = append(nodes, w.cloud.NewNode(w, harness.NodeOptions{Name: w.name("b"), Labels: "test=" + w.id, Site: w.name("ship"), Registry: w.registry.Address, Engine: enginetest.Podman}))
+	for _, node := range nodes {
+		w.must(node.Engine.Configure("registries.conf", fmt.Sprintf(`unqualified-search-registries = ["empty.example", "registry.example.com"]
+aliases = {maps = "registry.example.com/geo/maps"}
+registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}, {prefix = "empty.example", location = "%[1]s/empty", insecure = true}]`, node.RegistryLink.Address)))
+		node.Engine.Kill()
+		node.Engine.Start()
+	}
+	short := func(image harness.Image, name string) harness.Image {
+		image.Ref = name
+		return image
+	}
+
+	w.Log("the first registry that has the image gives it, once for the site")
+	first := w.releaseWith(types.OCILayer, "till:1", 1)
+	w.toAll("first", short(first, "till:1"), "retries: 0").reaches(first, nodes...)
+	if spent := linkBytes(nodes...); spent > first.Size*11/10 {
+		w.Errorf("%d bytes have crossed the site's link for %d", spent, first.Size)
+	}
+	w.engineRunsRelease(nodes[0], "till:1", 1)
+	w.dray("ready", "till:1", "-l", "test="+w.id).Run(w)
+
+	w.Log("a followed tag moves, by a delta")
+	j := w.toAll("kept", short(first, "till:1"), "keep: true, imagePullPolicy: Always, refreshInterval: 10s")
+	j.reaches(first, nodes...)
+	before, moved := linkBytes(nodes...), w.releaseWith(types.OCILayer, "till:1", 2)
+	for _, node := range nodes {
+		harness.Await(w, "the tag to move", func() error { return harness.Unless(node.Engine.Has(moved), "it has not") })
+	}
+	if spent := linkBytes(nodes...) - before; spent > moved.Size/10 {
+		w.Errorf("%d bytes have crossed the site's link for %d", spent, moved.Size)
+	}
+	w.awaitOutput(w.dray("status", j.name, "-o", "wide"), "till:1 as "+moved.Ref, moved.Digest)
+
+	w.Log("an alias, a name that no registry has, and one that an image of the device's own has")
+	maps := w.registry.PushImage("geo/maps:1", w.app("maps"))
+	w.toAll("maps", short(maps, "maps:1"), "retries: 0").reaches(maps, nodes...)
+	w.engineRuns(nodes[0], "maps:1", "maps")
+	w.failsWith("absent:1", "absent")
+	w.Kubectl("delete", "edgenode", nodes[1].Name).Run(w)
+	nodes[0].Engine.Client("tag", maps.Ref, "built:1").Run(w)
+	w.failsWith("built:1", "under localhost")
 }
 
 func TestOnEnginesDockersMirrorsCount(t *testing.T) {

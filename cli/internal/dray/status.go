@@ -147,7 +147,7 @@ func imageRows(view state.View) [][]string {
 		}
 		for _, image := range node.Images {
 			rows = append(rows, []string{
-				node.Name, image.Image, string(image.Phase), text.Progress(image.BytesDone, image.BytesTotal),
+				node.Name, image.Shown(), string(image.Phase), text.Progress(image.BytesDone, image.BytesTotal),
 				sizeIfAny(image.BytesFromRegistry), sizeIfAny(image.BytesFromHub), sizeIfAny(image.BytesFromPeers), sizeIfAny(image.BytesFromBundles),
 				sizeIfAny(image.BytesPresent), sizeIfAny(image.BytesSavedByDeltas), image.Digest, image.PulledWith, image.Reason, shownMessage(image.Phase, image.Reason, image.Message, image.NextStep),
 			})

@@ -2,9 +2,9 @@ package readiness
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 
 	"drayage.dev/drayage/cli/internal/state"
@@ -19,6 +19,8 @@ const otherDigest = "OtherDigest"
 // Tag is what the nodes hold under one tag.
 type Tag struct {
 	Image string `json:"image"`
+	// FullName is set for the nodes whose Podman takes a short name for another image than Docker Hub's.
+	FullName string `json:"fullName,omitempty"`
 	// Wanted is what Delivery, the tag's latest, has fixed.
 	Wanted   string `json:"wanted,omitempty"`
 	Delivery string `json:"delivery,omitempty"`
@@ -45,8 +47,8 @@ func LatestFixes(check state.View, namespace string, deliveries []api.ImageDeliv
 	slicesOf func(*api.ImageDelivery) []api.ImageDeliverySlice,
 ) map[string]Tag {
 	fixes, open := map[string]Tag{}, map[string]bool{}
-	for _, image := range check.Images {
-		open[imageref.Full(image)] = true
+	for _, tag := range tagsOf(check) {
+		open[tag.name()] = true
 	}
 	latestFirst := func(a, b api.ImageDelivery) int { return compareFixes(&b, &a) }
 	for _, d := range slices.SortedFunc(slices.Values(deliveries), latestFirst) {
@@ -71,9 +73,9 @@ func LatestFixes(check state.View, namespace string, deliveries []api.ImageDeliv
 func Confirmed(d *api.ImageDelivery, parts []api.ImageDeliverySlice) []api.ResolvedImage {
 	confirmed := map[api.ResolvedImage]bool{}
 	for _, slice := range parts {
-		for i, image := range slice.Spec.Work.Images {
-			b := jobs.BindingOf(&slice.Spec, i)
-			confirmed[api.ResolvedImage{Image: string(image), Digest: cmp.Or(b.Fixed, b.Proposed)}] = true
+		for _, content := range slice.Spec.Contents() {
+			b := jobs.BindingOf(&slice.Spec, content.ImageName)
+			confirmed[api.ResolvedImage{Image: slice.Spec.NameOf(content.ImageName), Digest: cmp.Or(b.Fixed, b.Proposed)}] = true
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(d.Status.Images), func(r api.ResolvedImage) bool { return !confirmed[r] })
@@ -87,23 +89,35 @@ func overlap(a, b []jobs.NodeState) bool {
 	return slices.ContainsFunc(b, func(node jobs.NodeState) bool { return inA[node.Name] })
 }
 
-// holders gives, by the digest in their answer, the nodes that have the check's image i, if that is named by a tag.
-func holders(check state.View, i int) map[string][]string {
-	byDigest, tagged := map[string][]string{}, !strings.Contains(string(check.Images[i]), "@")
-	for _, node := range check.Nodes {
-		if tagged && i < len(node.Images) && node.Images[i].Phase == api.PhaseSucceeded {
-			byDigest[node.Images[i].Digest] = append(byDigest[node.Images[i].Digest], node.Name)
+func (t Tag) name() string { return imageref.Full(cmp.Or(t.FullName, t.Image)) }
+
+// tagsOf gives the check's tags that some node has, with the nodes by the digest in their answer.
+func tagsOf(check state.View) (tags []Tag) {
+	for i, image := range check.Images {
+		byName := map[string]map[string][]string{}
+		for _, node := range check.Nodes {
+			if imageref.DigestIn(string(image)) != "" || i >= len(node.Images) || node.Images[i].Phase != api.PhaseSucceeded {
+				continue
+			}
+			answer := node.Images[i]
+			if byName[answer.FullName] == nil {
+				byName[answer.FullName] = map[string][]string{}
+			}
+			byName[answer.FullName][answer.Digest] = append(byName[answer.FullName][answer.Digest], node.Name)
+		}
+		for _, name := range slices.Sorted(maps.Keys(byName)) {
+			tags = append(tags, Tag{Image: string(image), FullName: name, Nodes: byName[name]})
 		}
 	}
-	return byDigest
+	return tags
 }
 
 // WithoutDigest gives the full names of the tags for which some node's answer has no digest.
 // That happens when its runtime knows the image under several, which its inventory lists.
 func WithoutDigest(check state.View) (names []string) {
-	for i, image := range check.Images {
-		if holders(check, i)[""] != nil {
-			names = append(names, imageref.Full(image))
+	for _, tag := range tagsOf(check) {
+		if tag.Nodes[""] != nil {
+			names = append(names, tag.name())
 		}
 	}
 	return names
@@ -119,10 +133,10 @@ func CompareDigests(check state.View, fixes map[string]Tag, inventories []state.
 			}
 		}
 	}
-	for i, image := range check.Images {
-		name := imageref.Full(image)
+	for _, held := range tagsOf(check) {
+		name := held.name()
 		tag := fixes[name]
-		tag.Image, tag.Nodes = string(image), holders(check, i)
+		tag.Image, tag.FullName, tag.Nodes = held.Image, held.FullName, held.Nodes
 		unclear := tag.Nodes[""]
 		delete(tag.Nodes, "")
 		for _, node := range unclear {

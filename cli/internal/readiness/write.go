@@ -51,7 +51,7 @@ func digestReport(tags []Tag) (report string) {
 		if tag.Wanted != "" {
 			heading = fmt.Sprintf("is %s in %s, and the nodes have:", tag.Wanted, tag.Delivery)
 		}
-		report += "\n" + text.Printable(tag.Image+" "+heading) + "\n"
+		report += "\n" + text.Printable(cmp.Or(tag.FullName, tag.Image)+" "+heading) + "\n"
 		for _, digest := range slices.Sorted(maps.Keys(tag.Nodes)) {
 			nodes := text.Count(len(tag.Nodes[digest]), "node") + ": " + text.Some(tag.Nodes[digest], 5)
 			report += "  " + text.Printable(cmp.Or(digest, "an unknown digest")+" on "+nodes) + "\n"

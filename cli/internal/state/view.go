@@ -130,7 +130,7 @@ func Failures(nodes []jobs.NodeState) []Failure {
 			if image.Phase != api.PhaseFailed {
 				continue
 			}
-			example := Failure{Reason: image.Reason, Example: image.Image + ": " + image.Message, NextStep: image.NextStep}
+			example := Failure{Reason: image.Reason, Example: image.Shown() + ": " + image.Message, NextStep: image.NextStep}
 			if liesWithImage(image.Reason) {
 				example.Image = image.Image
 			}
@@ -147,7 +147,7 @@ func Losses(nodes []jobs.NodeState) []Failure {
 		for _, image := range node.Images {
 			if node.Missing && image.Missing {
 				next := cmp.Or(image.NextStep, "run dray retry, unless the node brings it back by itself")
-				all.add(node.Name, Failure{Reason: reason.ImageMissing, Image: image.Image, Example: image.Image + ": " + image.Message, NextStep: next})
+				all.add(node.Name, Failure{Reason: reason.ImageMissing, Image: image.Image, Example: image.Shown() + ": " + image.Message, NextStep: next})
 			}
 		}
 		if node.Missing && !slices.ContainsFunc(node.Images, func(image jobs.ImageState) bool { return image.Missing }) {

@@ -32,6 +32,8 @@ const (
 type Image struct {
 	Namespace, Task, Name string
 	Secrets               []api.PullSecret
+	// NodesChoice means that the name's registry is one that a node has chosen for a short name.
+	NodesChoice bool
 }
 
 // access is a task's request to read a name, with the logins that it may use.
@@ -70,7 +72,17 @@ func (d *Depot) accessFor(ctx context.Context, image Image, secretsAfter time.Ti
 	if err != nil {
 		return access{}, comeBack("the hub cannot read the job's pull secrets yet")
 	}
-	return access{namespace: image.Namespace, task: image.Task, name: name, logins: keyring.Lookup(name.Repository())}, nil
+	a := access{namespace: image.Namespace, task: image.Task, name: name, logins: keyring.Lookup(name.Repository())}
+	if !image.NodesChoice {
+		return a, nil
+	}
+	// A stolen node must not send the depot, let alone a login, to a host of its own.
+	a.logins, a.ownLoginsOnly = keyring.ByHost().Lookup(name.Repository()), true
+	if len(a.logins) == 0 && d.config.Registries == nil {
+		return access{}, refuse(reason.DepotUnavailable, "the hub's depot does not read "+name.Registry+" for a short name",
+			"write the name with its registry, or name that in a pull secret or in cloudcore's --depot-registries")
+	}
+	return a, nil
 }
 
 // Resolve asks the registry for an image's digest. With known set, one that has not moved costs only a HEAD.

@@ -16,6 +16,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"drayage.dev/drayage/cloud/internal/credprovider"
+	"drayage.dev/drayage/cloud/internal/pullsecret"
 	"drayage.dev/drayage/internal/oci/ocitest"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/messages"
@@ -67,6 +68,32 @@ func TestNodeReadsNothingOutsideItsOwnTask(t *testing.T) {
 		w.refuses(w.get("a", blob, messages.ImageParam, "a.example/till:2"), "HubBusy")
 		w.refuses(w.get("a", blob, messages.ImageParam, "a.example/till:2", messages.TaskParam, "b"), "HubBusy")
 		w.serves(w.get("a", blob, messages.ImageParam, "a.example/till:2", messages.TaskParam, ""), nil)
+	}
+}
+
+func TestANodesFullNameIsReadOnlyWhereTheJobOrTheOperatorNamesItsHost(t *testing.T) {
+	for _, c := range []struct {
+		fullName, loginFor string
+		registries         []pullsecret.Pattern
+		reason             string
+	}{
+		{"a.example/till:1", "a.example", nil, ""},
+		{"a.example/open/till:1", "b.example", []pullsecret.Pattern{"a.example"}, ""},
+		{"a.example/open/till:1", "b.example", nil, "DepotUnavailable"},
+		{"a.example/till:1", "*.example", nil, "DepotUnavailable"},
+		{"a.example/till:1", "*.example", []pullsecret.Pattern{"*.example"}, "Unauthorized"},
+		{"a.example/payroll:1", "a.example", nil, "DepotUnavailable"},
+	} {
+		w, image := newWorld(t, func(config *Config) { config.Registries = c.registries }), imageOf("amd64", ocitest.NewLayer("a", 100))
+		w.push(strings.TrimPrefix(c.fullName, "a.example/"), image)
+		w.passwords["till"], w.passwords["payroll"] = "right", "right"
+		spec := w.give("node", "till:1", "right")
+		spec.Work.PullSecrets[0].Namespace, spec.FullNames = c.loginFor, []api.Content{{ImageName: api.ImageName{FullName: c.fullName}}}
+		if reply := w.get("node", "", messages.ImageParam, c.fullName); c.reason == "" {
+			w.serves(reply, image.Root.Data)
+		} else if w.refuses(reply, c.reason); c.reason == "DepotUnavailable" && w.asked("") > 0 {
+			t.Errorf("%+v: the registry was asked %v", c, w.requests)
+		}
 	}
 }
 

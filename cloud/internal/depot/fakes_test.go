@@ -2,6 +2,7 @@ package depot
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -162,9 +163,10 @@ func (w *world) UsesRegistry(node jobs.Assignee, registry string) (uses bool) {
 	return uses
 }
 
+// Logins takes a Secret's namespace for the host that its login is for.
 func (*world) Logins(_ context.Context, _ string, secrets []api.PullSecret, _ time.Time) (logins pullsecret.Keyring, _ error) {
 	for _, secret := range secrets {
-		logins = logins.With("*.example", pullsecret.Credential{Username: "shop", Password: secret.Name})
+		logins = logins.With(cmp.Or(secret.Namespace, "*.example"), pullsecret.Credential{Username: "shop", Password: secret.Name})
 	}
 	return logins, nil
 }

@@ -213,7 +213,7 @@ func (d *Depot) load(ctx context.Context, a access, root ocispec.Descriptor, pla
 
 // readBase puts the base to the registry with the task's logins. It is always in the image's own registry, so a node cannot send the depot to another host.
 func (d *Depot) readBase(ctx context.Context, t taskImage, name string) (deltas.Image, error) {
-	a, err := d.sliceAccess(ctx, t.slice, t.registry+"/"+name)
+	a, err := d.taskAccess(ctx, t, t.registry+"/"+name)
 	if err == nil && (a.name.Digest == "" || a.name.Registry != t.registry) {
 		err = refuse(reason.InvalidImage, "a base has no digest", "name it by its digest")
 	}
@@ -221,7 +221,7 @@ func (d *Depot) readBase(ctx context.Context, t taskImage, name string) (deltas.
 		return deltas.Image{}, err
 	}
 	// Only the node has named another repository, which must not open to it what only cloudcore's logins can read.
-	a.ownLoginsOnly = a.name.Path != t.access.name.Path
+	a.ownLoginsOnly = a.ownLoginsOnly || a.name.Path != t.access.name.Path
 	g, err := d.granted(ctx, a)
 	var image oci.Image
 	if err == nil {

@@ -12,6 +12,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"drayage.dev/drayage/internal/base/imageref"
+	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/oci"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
@@ -23,7 +24,7 @@ type taskImage struct {
 	// task is the node's own ID for it.
 	task     string
 	slice    *api.ImageDeliverySlice
-	index    int
+	name     api.ImageName
 	registry string
 	platform oci.Platform
 	// access and root are set once the registry has let the task read the image.
@@ -33,7 +34,7 @@ type taskImage struct {
 
 // inDepot reports whether some replica's depot has read the image for this task.
 func (t taskImage) inDepot() bool {
-	return t.slice != nil && jobs.BindingOf(&t.slice.Spec, t.index).InDepot
+	return t.slice != nil && jobs.BindingOf(&t.slice.Spec, t.name).InDepot
 }
 
 // notYours invites another try, since this hub's cache may be behind the one that has sent the node its task.
@@ -46,24 +47,27 @@ func (d *Depot) taskImage(node jobs.Assignee, task, name, platform string) (task
 	if slice == nil {
 		return taskImage{}, notYours()
 	}
-	index := slices.IndexFunc(slice.Spec.Work.Images, func(image api.Image) bool {
-		ref, err := imageref.Parse(string(image))
-		return err == nil && ref.String() == name
+	contents := slice.Spec.Contents()
+	index := slices.IndexFunc(contents, func(c api.Content) bool {
+		return c.FullName == name || (c.FullName == "" && imageref.Full(slice.Spec.NameOf(c.ImageName)) == name)
 	})
 	parsed, err := platforms.Parse(platform)
 	if index < 0 || err != nil {
 		return taskImage{}, notYours()
 	}
+	if !jobs.InDepotsReach(&slice.Spec, contents[index].ImageName) {
+		return taskImage{}, refuse(reason.DepotUnavailable, "the hub's depot does not follow an alias to a repository of another name", "write the name with its registry")
+	}
 	ref, _ := imageref.Parse(name) // It is one of the task's.
 	return taskImage{
-		node: node, task: task, slice: slice, index: index, registry: ref.Registry,
+		node: node, task: task, slice: slice, name: contents[index].ImageName, registry: ref.Registry,
 		platform: oci.Platform{Node: parsed, Any: slice.Spec.Work.AnyPlatform},
 	}, nil
 }
 
 // grant has the registry allow the task its image.
 func (d *Depot) grant(ctx context.Context, t *taskImage) (err error) {
-	t.access, err = d.pinnedAccess(ctx, t.slice, t.index, t.task)
+	t.access, err = d.pinnedAccess(ctx, *t)
 	if err != nil {
 		return err
 	}
@@ -72,26 +76,27 @@ func (d *Depot) grant(ctx context.Context, t *taskImage) (err error) {
 	return err
 }
 
-// sliceAccess is a task's access to a name, with the task's own Secrets.
-func (d *Depot) sliceAccess(ctx context.Context, slice *api.ImageDeliverySlice, name string) (access, error) {
-	return d.accessFor(ctx, Image{Namespace: slice.Namespace, Task: slice.Spec.Task, Name: name, Secrets: slice.Spec.Work.PullSecrets}, time.Time{})
+// taskAccess is a task's access to a name in its image's registry, with the task's own Secrets.
+func (d *Depot) taskAccess(ctx context.Context, t taskImage, name string) (access, error) {
+	image := Image{Namespace: t.slice.Namespace, Task: t.slice.Spec.Task, Name: name, Secrets: t.slice.Spec.Work.PullSecrets, NodesChoice: t.name.FullName != ""}
+	return d.accessFor(ctx, image, time.Time{})
 }
 
-// pinnedAccess names one of a task's images by its digest. round is the node's own ID for the task.
-func (d *Depot) pinnedAccess(ctx context.Context, slice *api.ImageDeliverySlice, index int, round string) (access, error) {
-	spec := &slice.Spec
-	a, err := d.sliceAccess(ctx, slice, string(spec.Work.Images[index]))
+// pinnedAccess names a task's image by its digest.
+func (d *Depot) pinnedAccess(ctx context.Context, t taskImage) (access, error) {
+	spec := &t.slice.Spec
+	a, err := d.taskAccess(ctx, t, spec.NameOf(t.name))
 	if err != nil || a.name.Digest != "" {
 		return a, err
 	}
 	// A digest that only nodes have reported counts for nothing here.
-	if b := jobs.BindingOf(spec, index); b.InDepot {
+	if b := jobs.BindingOf(spec, t.name); b.InDepot {
 		a.name = a.name.At(digest.Digest(cmp.Or(b.Fixed, b.Proposed)))
 		return a, nil
 	}
 	// The leader has no word on the tag, so this replica asks. A retry asks anew.
 	byTag := a
-	byTag.round = round
+	byTag.round = t.task
 	g, err := d.granted(ctx, byTag)
 	a.name = a.name.At(g.root.Digest)
 	return a, err

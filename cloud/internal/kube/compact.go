@@ -26,6 +26,7 @@ func compact(slice *api.ImageDeliverySlice) {
 		for i := range node.Images {
 			image := &node.Images[i]
 			share(&image.Phase)
+			share(&image.FullName)
 			share(&image.Digest)
 			share(&image.PulledWith)
 		}

@@ -48,12 +48,12 @@ type tagLookups struct {
 	mu      sync.Mutex
 	running bool
 	ended   time.Time
-	answers map[int]string
+	answers map[api.ImageName]string
 }
 
 // lookUp starts a round of lookups if one is due. It gives the answers so far and when to
 // call it again, and is not ready while a new task, or a node's failure, waits for the first answers.
-func (p *planning) lookUp(ctx context.Context, in jobs.Input) (answers map[int]string, again time.Time, ready bool) {
+func (p *planning) lookUp(ctx context.Context, in jobs.Input) (answers map[api.ImageName]string, again time.Time, ready bool) {
 	d, task := in.Delivery, jobs.TaskID(in.Delivery)
 	wanted := jobs.Lookups(in)
 	if p.config.Resolve == nil || len(wanted) == 0 {
@@ -63,7 +63,7 @@ func (p *planning) lookUp(ctx context.Context, in jobs.Input) (answers map[int]s
 	doubted := slices.DeleteFunc(slices.Clone(wanted), func(w jobs.Lookup) bool { return !w.Doubted })
 	if l := state.lookups; l == nil || l.task != task || l.retry != d.Spec.RetryFailed || (len(doubted) > 0 && !slices.Equal(l.doubted, doubted)) {
 		state.lookups.close()
-		state.lookups = &tagLookups{task: task, retry: d.Spec.RetryFailed, doubted: doubted, first: in.Now, answers: map[int]string{}}
+		state.lookups = &tagLookups{task: task, retry: d.Spec.RetryFailed, doubted: doubted, first: in.Now, answers: map[api.ImageName]string{}}
 	}
 	l := state.lookups
 	l.mu.Lock()
@@ -73,7 +73,7 @@ func (p *planning) lookUp(ctx context.Context, in jobs.Input) (answers map[int]s
 		ctx, l.stop = context.WithCancel(ctx)
 		l.running, l.rounds = true, l.rounds+1
 		for i, w := range wanted {
-			wanted[i].Known = cmp.Or(w.Known, l.answers[w.Index]) // With no nodes, there is no slice to keep it.
+			wanted[i].Known = cmp.Or(w.Known, l.answers[w.Name]) // With no nodes, there is no slice to keep it.
 		}
 		images := depot.Image{Namespace: d.Namespace, Task: task, Secrets: d.Spec.PullSecrets}
 		resolve := restoring(p.resolve, jobs.ConfirmedDigests(in))
@@ -122,7 +122,7 @@ func restoring(resolve Resolver, confirmed map[string]string) Resolver {
 // pause is the time between two rounds.
 func (l *tagLookups) pause(wanted []jobs.Lookup, refresh time.Duration) time.Duration {
 	retry := wake.Backoff{First: firstLookupRetry, Max: maxLookupRetry}.Delay(l.rounds - 1)
-	switch open := slices.ContainsFunc(wanted, func(w jobs.Lookup) bool { return l.answers[w.Index] == "" }); {
+	switch open := slices.ContainsFunc(wanted, func(w jobs.Lookup) bool { return l.answers[w.Name] == "" }); {
 	case refresh == 0:
 		return retry
 	case open:
@@ -137,14 +137,14 @@ func (l *tagLookups) round(ctx context.Context, resolve Resolver, images depot.I
 	for _, w := range wanted {
 		asking.Go(func() error {
 			image := images
-			image.Name = string(w.Image)
+			image.Name, image.NodesChoice = w.Image, w.Name.FullName != ""
 			digest, err := resolve(ctx, image, w.Known)
 			if err != nil {
 				return fmt.Errorf("%s: %w", w.Image, err)
 			}
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.answers[w.Index] = digest
+			l.answers[w.Name] = digest
 			return nil
 		})
 	}

@@ -32,7 +32,7 @@ func newPlanner(t *kubetest.Test, server *kubetest.Client) *Planner {
 
 func deliver(t *kubetest.Test, spec api.ImageDeliverySpec, images int) *api.ImageDelivery {
 	for i := range images {
-		spec.Images = append(spec.Images, api.Image(fmt.Sprint("till:", i)))
+		spec.Images = append(spec.Images, api.Image(fmt.Sprint("a.example/till:", i)))
 	}
 	return kubetest.Create(t, "shop", "release", &api.ImageDelivery{Spec: spec})
 }

@@ -83,6 +83,11 @@ func (k Keyring) Lookup(repository string) []Credential {
 	return found
 }
 
+// ByHost leaves the logins that name their host with no wildcard.
+func (k Keyring) ByHost() Keyring {
+	return slices.DeleteFunc(slices.Clone(k), func(e entry) bool { return e.scope == "" || strings.ContainsAny(e.scope, `*?[\`) })
+}
+
 func (k Keyring) where(applies func(scope string) bool) []Credential {
 	hits := slices.DeleteFunc(slices.Clone(k), func(e entry) bool { return !applies(e.scope) })
 	slices.SortStableFunc(hits, func(a, b entry) int { return cmp.Compare(b.scope, a.scope) })

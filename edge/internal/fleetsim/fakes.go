@@ -14,6 +14,7 @@ import (
 	"drayage.dev/drayage/edge/internal/precheck"
 	"drayage.dev/drayage/edge/internal/pull"
 	"drayage.dev/drayage/edge/internal/store"
+	"drayage.dev/drayage/internal/base/imageref"
 	"drayage.dev/drayage/internal/source"
 	"drayage.dev/drayage/pkg/messages"
 )
@@ -38,6 +39,10 @@ func newFakeRuntime() *fakeRuntime {
 }
 
 func (r *fakeRuntime) Info() *messages.NodeInfo { return r.info }
+
+func (*fakeRuntime) FullNames(_ context.Context, shortName string) ([]string, error) {
+	return []string{imageref.Full(shortName)}, nil
+}
 
 func (r *fakeRuntime) Lookup(_ context.Context, image imagestore.Image) (imagestore.Presence, error) {
 	r.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"drayage.dev/drayage/edge/internal/imagestore"
+	"drayage.dev/drayage/internal/base/imageref"
 	"drayage.dev/drayage/internal/wake"
 )
 
@@ -19,6 +20,15 @@ type Images struct {
 	removals atomic.Int64
 	// labelling is held from reading labels to writing them.
 	labelling wake.KeyLock[struct{}]
+}
+
+// FullNames gives the images that the runtime may take a name with no registry for, in its order.
+func (i *Images) FullNames(ctx context.Context, shortName string) ([]string, error) {
+	images, err := i.Open(ctx)
+	if searcher, searches := images.(imagestore.Searcher); searches {
+		return searcher.FullNames(ctx, shortName)
+	}
+	return []string{imageref.Full(shortName)}, err
 }
 
 // Lookup answers after any removal of the image that was under way.

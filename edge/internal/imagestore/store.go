@@ -65,6 +65,12 @@ type Puller interface {
 	Pull(ctx context.Context, request Request, content digest.Digest) error
 }
 
+// Searcher is a Store whose runtime may take a name with no registry for another image than Docker Hub's.
+type Searcher interface {
+	// FullNames gives at least one, in the order in which the runtime's own pull would try them.
+	FullNames(ctx context.Context, shortName string) ([]string, error)
+}
+
 // Info describes a runtime.
 type Info struct {
 	Name, Version string
@@ -114,6 +120,14 @@ type Image struct {
 	AnyPlatform bool
 	// Handlers are the runtime handlers that need it, besides the default one.
 	Handlers []string
+}
+
+// Names are those that rules on signatures go by: the one on the node, and what the job's own means elsewhere.
+func (i Image) Names() []string {
+	if i.ShortName == "" {
+		return []string{i.Reference}
+	}
+	return []string{i.Reference, imageref.Full(i.ShortName)}
 }
 
 // Request asks a store to take an image.

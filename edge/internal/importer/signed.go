@@ -111,7 +111,7 @@ func (s Signed) look(ctx context.Context, name string) (tag store.Tag, have imag
 		have, err = s.Images.Lookup(ctx, imagestore.Image{Reference: name})
 	}
 	if have.Defect == nil {
-		have.Defect = s.Ledger.Keyring.Unchecked(name, have.Digests)
+		have.Defect = s.Ledger.Keyring.Unchecked(have.Digests, name)
 	}
 	return s.Ledger.Tags.Get(name), have, err
 }

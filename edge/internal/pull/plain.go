@@ -77,7 +77,7 @@ func (a *attempt) pullSigned(ctx context.Context, root digest.Digest) error {
 	if err != nil || pulled.ID == "" || untouched || slices.Contains(digests, root.String()) {
 		return cmp.Or(pullErr, err)
 	}
-	if a.puller.Keyring.Unchecked(a.Reference, digests) != nil {
+	if a.puller.Keyring.Unchecked(digests, a.Names()...) != nil {
 		err = a.store.Remove(ctx, pulled.ID)
 	}
 	return cmp.Or(err, pullErr, error(fault.Pull(reason.DigestUnavailable, fmt.Sprintf("the runtime gets other content under this tag than %s, whose signature was checked", root))))

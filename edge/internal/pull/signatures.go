@@ -36,7 +36,7 @@ func (p *Puller) Verify(ctx context.Context, request Request, digests []string) 
 // verify fails unless a digest meets the node's rules for the image's name. It fetches signatures only if the stored ones fall short.
 func (a *attempt) verify(ctx context.Context, root digest.Digest) error {
 	keyring := a.puller.Keyring
-	rules := keyring.RulesFor(a.Reference)
+	rules := keyring.RulesFor(a.Names()...)
 	if len(rules) == 0 {
 		return nil
 	}
@@ -90,7 +90,7 @@ func (a *attempt) fetchSignatures(ctx context.Context, root digest.Digest, enoug
 
 // signedRoot gives the digest that a plain pull must bring, once that has met the node's rules. It gives none if no rule applies.
 func (a *attempt) signedRoot(ctx context.Context) (root digest.Digest, err error) {
-	if len(a.puller.Keyring.RulesFor(a.Reference)) == 0 {
+	if len(a.puller.Keyring.RulesFor(a.Names()...)) == 0 {
 		return "", nil
 	}
 	if a.route.Blocked {

@@ -41,6 +41,8 @@ type fakeNode struct {
 	records  []store.Record
 	storeErr error
 	images   map[string]string // Digests by reference.
+	// fullNames are those of any short name.
+	fullNames []string
 	// tag is the digest that the registry gives for any tag.
 	tag string
 	// gain is what each pull adds to staged, over its time.
@@ -110,6 +112,11 @@ func (n *fakeNode) after(d time.Duration) *messages.Report {
 		return reports[0]
 	}
 	return nil
+}
+
+func (n *fakeNode) FullNames(context.Context, string) (names []string, _ error) {
+	n.set(func() { names = n.fullNames })
+	return names, nil
 }
 
 func (n *fakeNode) Lookup(_ context.Context, image imagestore.Image) (found imagestore.Presence, _ error) {

@@ -20,7 +20,7 @@ func (w *worker) lookup(ctx context.Context, record Record, image int) (imagesto
 	}
 	found, err := w.runner.config.Images.Lookup(ctx, record.image(image))
 	if found.Satisfies("") {
-		found.Defect = w.runner.config.Keyring.Unchecked(record.image(image).Reference, found.Digests)
+		found.Defect = w.runner.config.Keyring.Unchecked(found.Digests, record.image(image).Names()...)
 	}
 	return found, err
 }

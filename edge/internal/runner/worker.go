@@ -81,7 +81,11 @@ func (w *worker) deliver(ctx context.Context, image int, early bool) {
 	extra := early && w.snapshot().Report.GetImages()[image].GetReason() != ""
 	for ; ctx.Err() == nil; extra = false {
 		unheld := w.runner.config.Unheld.Next()
-		result := w.attempt(ctx, image)
+		var result result
+		otherNames, err := w.awaitName(ctx, image)
+		if result.err = err; err == nil {
+			result = w.attempt(ctx, image)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return
@@ -111,6 +115,13 @@ func (w *worker) deliver(ctx context.Context, image int, early bool) {
 		}
 		result.circumstances.extra = extra
 		next := decide(record.Task, record.Effort, w.past[image], problem, result.circumstances)
+		// A registry that says it has no such image is not asked again, since another is likely to have it.
+		if len(otherNames) > 0 && (next.giveUp || problem.Reason == reason.ImageNotFound) && record.isElsewhere(image, problem) {
+			delete(w.past, image)
+			w.edit(func(r *Record) { r.AttemptWorked, r.Failures = 0, 0 })
+			w.rename(image, otherNames[0], problem)
+			continue
+		}
 		if next.giveUp {
 			w.end(image, gaveUp(problem))
 			return
@@ -167,7 +178,7 @@ func (w *worker) reopen(image int) {
 		if r.Task.GetKeep() {
 			r.Effort = store.Effort{} // Each release under a followed tag has the limits to itself.
 		}
-		r.editImage(image, (*messages.ImageReport).Reset)
+		r.editImage(image, func(report *messages.ImageReport) { *report = messages.ImageReport{FullName: report.GetFullName()} })
 	})
 }
 

@@ -36,9 +36,9 @@ func (k Keyring) PolicyRules() []*messages.SignatureRule {
 	return k.Policy()
 }
 
-// RulesFor gives those that an image must meet now.
-func (k Keyring) RulesFor(image string) signature.Rules {
-	return slices.Concat(k.Further, signature.RulesFor(image, k.Pinned, k.PolicyRules()))
+// RulesFor gives those that an image with some names must meet now.
+func (k Keyring) RulesFor(names ...string) signature.Rules {
+	return slices.Concat(k.Further, signature.RulesFor(k.Pinned, k.PolicyRules(), names...))
 }
 
 // Signatures gives the stored ones.
@@ -68,8 +68,8 @@ func (k Keyring) Keep(root digest.Digest, rules signature.Rules, signatures []*m
 
 // Unchecked says why the stored signatures do not vouch for an image, or gives nil. digests are those
 // under which the runtime lists it. They all lead to the same files, so one that is signed will do.
-func (k Keyring) Unchecked(image string, digests []string) *fault.Error {
-	rules := k.RulesFor(image)
+func (k Keyring) Unchecked(digests []string, names ...string) *fault.Error {
+	rules := k.RulesFor(names...)
 	if len(rules) == 0 {
 		return nil
 	}
@@ -79,5 +79,5 @@ func (k Keyring) Unchecked(image string, digests []string) *fault.Error {
 			return nil
 		}
 	}
-	return fault.New(reason.SignatureUnchecked, "the node has %s, and no signature of it that meets %s", image, unmet.Name)
+	return fault.New(reason.SignatureUnchecked, "the node has %s, and no signature of it that meets %s", names[0], unmet.Name)
 }

@@ -79,7 +79,7 @@ func (a *Assigner) OpenTask(node jobs.Assignee, task string) *api.ImageDeliveryS
 func (a *Assigner) UsesRegistry(node jobs.Assignee, registry string) (uses bool) {
 	a.images.mu.Lock()
 	defer a.images.mu.Unlock()
-	a.images.eachImage(node, func(image string) { uses = uses || strings.HasPrefix(image, registry+"/") })
+	a.images.eachImage(node, func(image sharedImage) { uses = uses || strings.HasPrefix(image.inJob, registry+"/") })
 	return uses
 }
 

@@ -1,7 +1,6 @@
 package assign
 
 import (
-	"maps"
 	"slices"
 	"sync"
 
@@ -26,6 +25,20 @@ type sliceImages struct {
 	task   string
 	images []string
 	needs  map[jobs.Assignee]need
+	// fullNames are by image, for the nodes that have any.
+	fullNames map[jobs.Assignee][]string
+}
+
+// sharedImage is one that nodes may give each other. A node chooses its own full name for a
+// short one, so that opens to it only what peers have for the same short name.
+type sharedImage struct{ inJob, onNode string }
+
+func (c *sliceImages) imageOn(node jobs.Assignee, image int) sharedImage {
+	shared := sharedImage{c.images[image], c.images[image]}
+	if names := c.fullNames[node]; image < len(names) && names[image] != "" {
+		shared.onNode = names[image]
+	}
+	return shared
 }
 
 // need is how far a node needs a slice's images.
@@ -45,6 +58,10 @@ func newImagesByNode() *imagesByNode {
 // update takes in a slice, nil if it was deleted, and returns the nodes for which it changes anything.
 func (r *imagesByNode) update(key client.ObjectKey, slice *api.ImageDeliverySlice) (changed []jobs.Assignee) {
 	needs := needsIn(slice)
+	var names map[jobs.Assignee][]string
+	if slice != nil {
+		names = jobs.FullNames(slice)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := r.bySlice[key]
@@ -53,7 +70,7 @@ func (r *imagesByNode) update(key client.ObjectKey, slice *api.ImageDeliverySlic
 	}
 	newTask := slice != nil && c.task != slice.Spec.Task
 	if newTask {
-		c.task, c.images = slice.Spec.Task, fullNames(slice.Spec.Work.Images)
+		c.task, c.images = slice.Spec.Task, inFull(slice.Spec.Work.Images)
 	}
 	for node, wanted := range c.needs {
 		wants, stays := needs[node]
@@ -63,7 +80,7 @@ func (r *imagesByNode) update(key client.ObjectKey, slice *api.ImageDeliverySlic
 				delete(r.byNode, node)
 			}
 		}
-		if !stays || wants != wanted || newTask {
+		if !stays || wants != wanted || newTask || !slices.Equal(names[node], c.fullNames[node]) {
 			changed = append(changed, node)
 		}
 	}
@@ -72,7 +89,7 @@ func (r *imagesByNode) update(key client.ObjectKey, slice *api.ImageDeliverySlic
 			r.byNode[node], changed = append(r.byNode[node], c), append(changed, node)
 		}
 	}
-	c.needs, r.bySlice[key] = needs, c
+	c.needs, c.fullNames, r.bySlice[key] = needs, names, c
 	if slice == nil {
 		delete(r.bySlice, key)
 	}
@@ -103,11 +120,9 @@ func needsIn(slice *api.ImageDeliverySlice) map[jobs.Assignee]need {
 	return needs
 }
 
-func fullNames(images []api.Image) (names []string) {
+func inFull(images []api.Image) (names []string) {
 	for _, image := range images {
-		if ref, err := imageref.Parse(string(image)); err == nil {
-			names = append(names, ref.String())
-		}
+		names = append(names, imageref.Full(image))
 	}
 	return names
 }
@@ -117,39 +132,35 @@ func fullNames(images []api.Image) (names []string) {
 func (r *imagesByNode) shares(self jobs.Assignee, peers []jobs.Assignee) (shares map[string][]uint32, busy bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	wanted := map[string]bool{}
+	wanted := map[sharedImage]bool{}
 	for _, node := range append([]jobs.Assignee{self}, peers...) {
 		for _, c := range r.byNode[node] {
 			busy = busy || c.needs[node] == unfinished
 			for i := 0; c.needs[node] != finished && i < len(c.images); i++ {
-				wanted[c.images[i]] = true
+				wanted[c.imageOn(node, i)] = true
 			}
 		}
 	}
 	if len(wanted) == 0 {
 		return nil, false
 	}
+	own := map[sharedImage]bool{}
+	r.eachImage(self, func(image sharedImage) { own[image] = wanted[image] })
 	shares = map[string][]uint32{}
-	r.eachImage(self, func(image string) {
-		if wanted[image] {
-			shares[image] = nil
-		}
-	})
 	for i, peer := range peers {
-		r.eachImage(peer, func(image string) {
-			if with, own := shares[image]; own && !slices.Contains(with, uint32(i)) {
-				shares[image] = append(with, uint32(i))
+		r.eachImage(peer, func(image sharedImage) {
+			if with := shares[image.onNode]; own[image] && !slices.Contains(with, uint32(i)) {
+				shares[image.onNode] = append(with, uint32(i))
 			}
 		})
 	}
-	maps.DeleteFunc(shares, func(_ string, with []uint32) bool { return with == nil })
 	return shares, busy
 }
 
-func (r *imagesByNode) eachImage(node jobs.Assignee, do func(string)) {
+func (r *imagesByNode) eachImage(node jobs.Assignee, do func(sharedImage)) {
 	for _, c := range r.byNode[node] {
-		for _, image := range c.images {
-			do(image)
+		for i := range c.images {
+			do(c.imageOn(node, i))
 		}
 	}
 }

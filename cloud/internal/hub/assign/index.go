@@ -17,31 +17,55 @@ import (
 type indexedSlice struct {
 	slice *api.ImageDeliverySlice
 	nodes map[jobs.Assignee]jobs.Assignment
-	// bindings are by image.
-	bindings []jobs.Binding
-	release  string
+	// fullNames are by image, for the nodes that have any.
+	fullNames map[jobs.Assignee][]string
+	// own is for the nodes that have none.
+	own contents
 	// atWork means that some node may need the credentials.
 	atWork bool
 }
 
 func indexSlice(slice *api.ImageDeliverySlice) *indexedSlice {
-	s := &indexedSlice{slice: slice, nodes: jobs.Assignments(slice)}
-	for i := range slice.Spec.Work.Images {
-		s.bindings = append(s.bindings, jobs.BindingOf(&slice.Spec, i))
-	}
+	s := &indexedSlice{slice: slice, nodes: jobs.Assignments(slice), fullNames: jobs.FullNames(slice)}
+	s.own = contentsOf(slice, make([]string, len(slice.Spec.Work.Images)))
 	for _, assigned := range s.nodes {
 		s.atWork = s.atWork || assigned.Stage != messages.Task_STAGE_ENDED
 	}
+	return s
+}
+
+// contents say what a task's images are to a node.
+type contents struct {
+	// fullNames and bindings are by image.
+	fullNames []string
+	bindings  []jobs.Binding
+	release   string
+}
+
+func contentsOf(slice *api.ImageDeliverySlice, fullNames []string) contents {
+	c, moves := contents{fullNames: fullNames, release: slice.Spec.Release}, int32(0)
+	for i, fullName := range fullNames {
+		name := api.ImageName{Image: i, FullName: fullName}
+		content, _ := slice.Spec.ContentOf(name)
+		c.bindings, moves = append(c.bindings, jobs.BindingOf(&slice.Spec, name)), moves+content.Resolution.Revision
+	}
 	// A tag that a kept delivery follows gives a newer release each time that it moves.
 	// An edit of the work starts that count again, in new slices.
-	if s.release = slice.Spec.Release; s.release != "" && slice.Spec.Work.Keep {
-		var moves int32
-		for _, r := range slice.Spec.Resolutions {
-			moves += r.Revision
-		}
-		s.release += fmt.Sprintf("/%011d-%08d", max(slice.CreationTimestamp.Unix(), 0), moves)
+	if c.release != "" && slice.Spec.Work.Keep {
+		c.release += fmt.Sprintf("/%011d-%08d", max(slice.CreationTimestamp.Unix(), 0), moves)
 	}
-	return s
+	return c
+}
+
+func (c contents) equal(other contents) bool {
+	return slices.Equal(c.fullNames, other.fullNames) && slices.Equal(c.bindings, other.bindings) && c.release == other.release
+}
+
+func (s *indexedSlice) contentsFor(node jobs.Assignee) contents {
+	if names := s.fullNames[node]; names != nil {
+		return contentsOf(s.slice, names)
+	}
+	return s.own
 }
 
 // taskOf is the ID under which the node should have the task; empty if it should not.
@@ -83,7 +107,6 @@ func (x *assignmentIndex) update(key client.ObjectKey, slice *api.ImageDeliveryS
 		previous = &indexedSlice{}
 	}
 
-	newToAll := !slices.Equal(next.bindings, previous.bindings) || next.release != previous.release
 	var changed []jobs.Assignee
 	for node, before := range previous.nodes {
 		after, stays := next.nodes[node]
@@ -93,7 +116,7 @@ func (x *assignmentIndex) update(key client.ObjectKey, slice *api.ImageDeliveryS
 				delete(x.byNode, node)
 			}
 		}
-		if before.Revision = after.Revision; after != before || newToAll {
+		if before.Revision = after.Revision; after != before || !next.contentsFor(node).equal(previous.contentsFor(node)) {
 			changed = append(changed, node)
 		}
 	}

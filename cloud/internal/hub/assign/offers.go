@@ -36,10 +36,8 @@ type Offer struct {
 	Version uint64
 
 	task *sharedTask
-	// bindings are by image.
-	bindings []jobs.Binding
+	contents
 	assigned jobs.Assignment
-	release  string
 	// report is set for a task that has ended, where the node may not have it.
 	report *api.NodeReport
 }
@@ -58,6 +56,9 @@ func (o Offer) Message() *messages.Task {
 	for i, image := range task.GetImages()[:min(len(task.GetImages()), len(o.bindings))] {
 		b := o.bindings[i]
 		image.Digest, image.ProposedDigest, image.ReportedDigest, image.InDepot = b.Fixed, b.Proposed, b.Reported, b.InDepot
+		if name := o.fullNames[i]; name != "" {
+			image.Reference, image.Credentials = name, nil
+		}
 	}
 	return task
 }
@@ -69,6 +70,11 @@ func (o Offer) version() uint64 {
 	}
 	for _, b := range o.bindings {
 		parts = append(parts, b.Fixed, b.Proposed, b.Reported, strconv.FormatBool(b.InDepot))
+	}
+	for i, name := range o.fullNames {
+		if name != "" {
+			parts = append(parts, strconv.Itoa(i), name)
+		}
 	}
 	return holdings.Extend(o.task.version, parts...)
 }
@@ -184,7 +190,7 @@ func (a *Assigner) candidates(ctx context.Context, r Request, due []*indexedSlic
 		}
 		o := Offer{
 			ID: assigned.Task, Slice: client.ObjectKeyFromObject(s.slice), Members: len(s.slice.Spec.Nodes),
-			task: task, bindings: s.bindings, assigned: assigned, release: s.release,
+			task: task, contents: s.contentsFor(r.Node), assigned: assigned,
 		}
 		if o.ended() && !offered[o.ID] {
 			o.report = report

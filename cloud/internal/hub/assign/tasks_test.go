@@ -2,6 +2,7 @@ package assign
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -27,11 +28,46 @@ func TestTaskHasFullNamesAndEachMatchingLoginOnce(t *testing.T) {
 	}
 }
 
+// sliceWithNames has one image, and a node for each of some full names, which is named by its index.
+func sliceWithNames(image api.Image, fullNames ...string) *api.ImageDeliverySlice {
+	slice := &api.ImageDeliverySlice{Spec: api.ImageDeliverySliceSpec{Task: "t", Work: api.Work{Images: []api.Image{image}}}}
+	for i, name := range fullNames {
+		slice.Spec.Nodes = append(slice.Spec.Nodes, api.Member{Name: strconv.Itoa(i), Admission: api.Admitted})
+		slice.Status.Nodes = append(slice.Status.Nodes, api.NodeReport{Name: strconv.Itoa(i), Task: "t", Revision: 1, Images: []api.ImageReport{{FullName: name}}})
+		if name != "" {
+			slice.Spec.FullNames = []api.Content{{ImageName: api.ImageName{FullName: name}}}
+		}
+	}
+	return slice
+}
+
+func TestANodesOwnFullNameOpensNoLoginAndNoOtherJobsImage(t *testing.T) {
+	const inShop = "a.example/till:1"
+	keyring, err := pullsecret.Parse(map[string][]byte{".dockercfg": []byte(`{"a.example":{"password":"a"},"docker.io":{"password":"hub"}}`)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	slice, self := sliceWithNames("till:1", inShop, inShop, ""), jobs.Assignee{Name: "0"}
+	task := Offer{task: &sharedTask{message: taskOf(slice, keyring)}, contents: indexSlice(slice).contentsFor(self)}.Message()
+	if image := task.GetImages()[0]; image.GetReference() != inShop || len(image.GetCredentials()) > 0 || len(task.GetCredentials()) != 1 {
+		t.Errorf("the task is %v", task)
+	}
+
+	other, a := sliceWithNames(inShop, ""), &Assigner{images: newImagesByNode()}
+	other.Spec.Nodes[0].Name = "other"
+	a.images.update(client.ObjectKey{Name: "short"}, slice)
+	a.images.update(client.ObjectKey{Name: "full"}, other)
+	shares, _ := a.images.shares(self, []jobs.Assignee{{Name: "other"}, {Name: "1"}, {Name: "2"}})
+	if len(shares) != 1 || !slices.Equal(shares[inShop], []uint32{1}) || a.UsesRegistry(self, "a.example") {
+		t.Errorf("it shares %v", shares)
+	}
+}
+
 func TestKeptReleaseGetsLaterAsItsTagMovesAndAcrossAnEdit(t *testing.T) {
 	key := func(created int64, moves int32) string {
 		slice := &api.ImageDeliverySlice{Spec: api.ImageDeliverySliceSpec{Release: "1", Resolutions: []api.Resolution{{Revision: moves}}}}
-		slice.CreationTimestamp.Time, slice.Spec.Work.Keep = time.Unix(created, 0), true
-		return indexSlice(slice).release
+		slice.CreationTimestamp.Time, slice.Spec.Work = time.Unix(created, 0), api.Work{Images: []api.Image{"till"}, Keep: true}
+		return indexSlice(slice).own.release
 	}
 	if first, moved, edited := key(9, 9), key(9, 10), key(10, 1); first >= moved || moved >= edited {
 		t.Errorf("the keys are %s, %s and %s", first, moved, edited)

@@ -46,6 +46,9 @@ func ToStore(node jobs.Assignee, r *messages.Report) api.NodeReport {
 			entry.Phase, entry.Reason = api.PhaseFailed, reason.PullFailed
 			entry.Message, entry.NextStep = "the node has reported a digest that is not valid; "+reason.NextStep(entry.Reason), ""
 		}
+		if name := image.GetFullName(); len(name) <= messages.MaxFullNameBytes {
+			entry.FullName = name // Only one that parses is merged into a slice.
+		}
 		entry.Pinned, entry.PulledWith = image.GetPinned(), image.GetPullPath().Word()
 		if since := image.GetHeldSince(); since > 0 {
 			entry.HeldSince = new(metav1.Unix(min(since, maxUnixSeconds), 0))
@@ -120,7 +123,7 @@ func ToWire(stored *api.NodeReport) *messages.Report {
 	out := &messages.Report{TaskId: stored.Task, Revision: stored.Revision}
 	for _, image := range stored.Images {
 		wire := &messages.ImageReport{
-			Phase: phases[image.Phase], Reason: image.Reason, Digest: image.Digest, Pinned: image.Pinned,
+			Phase: phases[image.Phase], Reason: image.Reason, FullName: image.FullName, Digest: image.Digest, Pinned: image.Pinned,
 			BytesTotal: max(image.BytesTotal, image.BytesPresent),
 		}
 		if image.Missing {

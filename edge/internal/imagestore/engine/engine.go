@@ -34,8 +34,9 @@ type dialect interface {
 	InUse(context.Context) ([]string, error)
 	// route follows the engine's settings as they are now.
 	route(ctx context.Context, name imageref.Ref) (imagestore.Route, error)
-	// checkShortName fails if the engine takes a name with no registry for another image than Docker Hub's.
-	checkShortName(ctx context.Context, image imagestore.Image) error
+	imagestore.Searcher
+	// checkShortName fails if the engine would start another image for a name with no registry than the one with an ID.
+	checkShortName(ctx context.Context, name, id string) error
 	accept(name imageref.Ref, image oci.Image) (whyPull string, _ error)
 	// archives gives the forms in which the engine may load an image, the best first. The name may be zero.
 	archives(image oci.Image, name imageref.Ref, layer *oci.Layer) ([]archive, error)

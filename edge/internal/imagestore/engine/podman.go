@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/opencontainers/go-digest"
@@ -32,6 +31,7 @@ const podmanListing = ".tar-split.gz"
 type podmanInfo struct {
 	Store   struct{ GraphRoot, GraphDriverName, ImageCopyTmpDir string }
 	Version struct{ Version string }
+	Host    struct{ Security struct{ Rootless bool } }
 	// Registries has the tables of registries.conf by their prefixes, and the list "search".
 	Registries map[string]json.RawMessage
 }
@@ -40,13 +40,18 @@ type podman struct {
 	client *Client
 	// configDirs are those that Podman looks in, in its order. There are none if the home of its user is unknown.
 	configDirs []string
+	// cacheDir has the aliases that its user has chosen at a prompt.
+	cacheDir string
 }
 
 func (s *store) detectPodman(ctx context.Context) error {
 	info, err := get[podmanInfo](ctx, s.Client, libpod+"/info", nil)
 	p := podman{client: s.Client}
 	if home := homeOfOwner(s.socket); home != "" {
-		p.configDirs = []string{filepath.Join(home, ".config", "containers"), "/etc/containers"}
+		p.configDirs, p.cacheDir = []string{filepath.Join(home, ".config", "containers"), "/etc/containers"}, "/var/cache/containers"
+		if info.Host.Security.Rootless {
+			p.cacheDir = filepath.Join(home, ".cache", "containers")
+		}
 	}
 	s.dialect, s.driver = p, info.Store.GraphDriverName
 	// It saves the archive, unpacks that, and copies the blob once more.
@@ -99,29 +104,6 @@ func (p podman) route(ctx context.Context, name imageref.Ref) (route imagestore.
 	route.Blocked = route.WhyNot == blocked
 	route.WhyNot = cmp.Or(route.WhyNot, whyOnlyPodman(p.configDirs, name))
 	return route, err
-}
-
-// checkShortName asks what Podman would pull for the name, if it can say, and what it would start.
-func (p podman) checkShortName(ctx context.Context, image imagestore.Image) error {
-	if image.ShortName == "" {
-		return nil
-	}
-	other := func(what string) error {
-		return fault.New(reason.InvalidImage, "Podman takes %s for %s, and a job takes it for %s", image.ShortName, what, image.Reference).Then("write the name with its registry")
-	}
-	answer, _ := get[struct{ Names []string }](ctx, p.client, libpod+"/images/"+image.ShortName+"/resolve", nil)
-	if len(answer.Names) > 0 && !slices.ContainsFunc(answer.Names, func(name string) bool { return imageref.Full(name) == image.Reference }) {
-		return other(strings.Join(answer.Names, " or "))
-	}
-	own, err := p.client.inspect(ctx, image.Reference)
-	if err != nil || own.ID == "" || own.torn {
-		return err
-	}
-	started, err := p.client.idOf(ctx, libpod, image.ShortName)
-	if err == nil && started != own.ID {
-		return other("another image that it has, as under localhost")
-	}
-	return err
 }
 
 func (p podman) accept(name imageref.Ref, _ oci.Image) (string, error) {

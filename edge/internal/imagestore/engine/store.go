@@ -17,7 +17,7 @@ import (
 	"drayage.dev/drayage/internal/oci"
 )
 
-// store is an imagestore.Importer, Sparer and Puller.
+// store is an imagestore.Importer, Sparer, Searcher and Puller.
 type store struct {
 	*Daemon
 	dialect
@@ -33,9 +33,6 @@ func (s *store) Route(ctx context.Context, image imagestore.Image) (route images
 	if err != nil {
 		return route, nil //nolint:nilerr // With no name, the question is whether edgecore can fetch at all.
 	}
-	if err := s.checkShortName(ctx, image); err != nil {
-		return route, err
-	}
 	if route, err = s.route(ctx, name); len(s.options.HostsDirs) > 0 {
 		route.HostsDirs, route.Hosts = s.options.HostsDirs, nil
 	}
@@ -44,7 +41,10 @@ func (s *store) Route(ctx context.Context, image imagestore.Image) (route images
 
 func (s *store) Lookup(ctx context.Context, wanted imagestore.Image) (imagestore.Presence, error) {
 	image, err := s.inspect(ctx, wanted.Reference)
-	if err = cmp.Or(err, s.checkShortName(ctx, wanted)); err != nil || image.ID == "" {
+	if wanted.ShortName != "" && image.ID != "" && !image.torn && err == nil {
+		err = s.checkShortName(ctx, wanted.ShortName, image.ID)
+	}
+	if err != nil || image.ID == "" {
 		return imagestore.Presence{}, err
 	}
 	noted := s.record(image.ID)

@@ -512,7 +512,7 @@ func (s *Sources) Add(other Sources) {
 
 // ResolvedImage is the content that a name stands for in one delivery.
 type ResolvedImage struct {
-	// Image as the spec names it.
+	// Image as the spec names it, or the full name that some nodes' Podman takes a short one for.
 	Image string `json:"image"`
 
 	// Digest is what the registry gave the depot, or else what the nodes report of their registries.

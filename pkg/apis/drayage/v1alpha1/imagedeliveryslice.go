@@ -1,6 +1,9 @@
 package v1alpha1
 
 import (
+	"cmp"
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -86,20 +89,70 @@ type Resolution struct {
 	Revision int32 `json:"revision,omitempty"`
 }
 
-// DigestOf gives the fleet's digest for one of the images, or "" if none is fixed.
-func (s *ImageDeliverySliceSpec) DigestOf(image int) string {
-	if image >= len(s.Digests) {
-		return ""
-	}
-	return s.Digests[image]
+// ImageName is one of a delivery's images under one of the names that its nodes take it for.
+type ImageName struct {
+	// Image is an index into work.images.
+	Image int `json:"image"`
+
+	// FullName is what some nodes' Podman takes that short name for. With none, it is the name as a Pod would mean it.
+	// +optional
+	FullName string `json:"fullName,omitempty"`
 }
 
-// ResolutionOf gives the depot's for one of the images, which may be zero.
-func (s *ImageDeliverySliceSpec) ResolutionOf(image int) Resolution {
-	if image >= len(s.Resolutions) {
-		return Resolution{}
+// Compare orders names by image, with the job's own first.
+func (n ImageName) Compare(other ImageName) int {
+	return cmp.Or(cmp.Compare(n.Image, other.Image), cmp.Compare(n.FullName, other.FullName))
+}
+
+// Content is what an image's name stands for in a delivery.
+type Content struct {
+	ImageName `json:",inline"`
+
+	// Digest is as in the slice's digests.
+	// +optional
+	Digest string `json:"digest,omitempty"`
+
+	// Resolution is as in the slice's resolutions.
+	// +optional
+	Resolution Resolution `json:"resolution,omitzero"`
+}
+
+// ContentOf also reports whether the slice lists the name.
+func (s *ImageDeliverySliceSpec) ContentOf(name ImageName) (_ Content, listed bool) {
+	content := Content{ImageName: name}
+	if name.FullName != "" {
+		i, listed := slices.BinarySearchFunc(s.FullNames, name, func(c Content, name ImageName) int { return c.Compare(name) })
+		if listed {
+			content = s.FullNames[i]
+		}
+		return content, listed
 	}
-	return s.Resolutions[image]
+	if name.Image < len(s.Digests) {
+		content.Digest = s.Digests[name.Image]
+	}
+	if name.Image < len(s.Resolutions) {
+		content.Resolution = s.Resolutions[name.Image]
+	}
+	return content, true
+}
+
+// Contents gives each image under the job's own name, and then under the others.
+func (s *ImageDeliverySliceSpec) Contents() []Content {
+	all := make([]Content, len(s.Work.Images), len(s.Work.Images)+len(s.FullNames))
+	for i := range all {
+		all[i], _ = s.ContentOf(ImageName{Image: i})
+	}
+	for _, content := range s.FullNames {
+		if content.Image >= 0 && content.Image < len(s.Work.Images) {
+			all = append(all, content)
+		}
+	}
+	return all
+}
+
+// NameOf gives the full name if there is one, and otherwise the job's own as it is written.
+func (s *ImageDeliverySliceSpec) NameOf(name ImageName) string {
+	return cmp.Or(name.FullName, string(s.Work.Images[name.Image]))
 }
 
 // ImageDeliverySliceSpec is written by the planner.
@@ -138,6 +191,12 @@ type ImageDeliverySliceSpec struct {
 	// +optional
 	Resolutions []Resolution `json:"resolutions,omitempty"`
 
+	// FullNames are those that members have reported for the short names among work.images, in order.
+	// Each has a digest of its own.
+	// +listType=atomic
+	// +optional
+	FullNames []Content `json:"fullNames,omitempty"`
+
 	// Nodes are the members of this slice.
 	// +kubebuilder:validation:MaxItems=200
 	// +listType=atomic
@@ -162,6 +221,10 @@ type ImageReport struct {
 	// NextStep is the part of Message that says what to do, if the node has named one.
 	// +optional
 	NextStep string `json:"nextStep,omitempty"`
+
+	// FullName is what the node's Podman takes a short name for, if that is not Docker Hub's image.
+	// +optional
+	FullName string `json:"fullName,omitempty"`
 
 	// Digest is the manifest digest that the node fetches or, once it has
 	// succeeded, that the runtime confirmed.

@@ -1,0 +1,155 @@
+package jobs
+
+import (
+	"slices"
+	"strings"
+
+	"drayage.dev/drayage/internal/base/imageref"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+)
+
+// A name with no registry means Docker Hub's image, except to Podman, which has aliases and a list of registries to search.
+// Such a node reports the full name, and waits. The planner lists that in the node's slice, with a digest of its own,
+// and the hub then sends the task with it. The name is the node's word alone, so it gets none of the job's logins.
+
+// nameIn gives the name that a report has for an image. The report may be nil.
+func nameIn(r *api.NodeReport, image int) api.ImageName {
+	if r == nil {
+		return api.ImageName{Image: image}
+	}
+	return api.ImageName{Image: image, FullName: r.Images[image].FullName}
+}
+
+func contentOf(spec *api.ImageDeliverySliceSpec, name api.ImageName) api.Content {
+	content, _ := spec.ContentOf(name)
+	return content
+}
+
+// isOtherName reports whether a full name may stand for one of a job's, in place of Docker Hub's image.
+func isOtherName(image api.Image, fullName string) bool {
+	own, ownErr := imageref.Parse(string(image))
+	other, err := imageref.Parse(fullName)
+	return ownErr == nil && err == nil && imageref.IsShort(string(image)) &&
+		other.String() == fullName && other != own && other.Tag == own.Tag && other.Digest == own.Digest
+}
+
+// withOtherNamesOnly drops from a report the full names that are the job's own, and those that are no answer to it.
+func withOtherNamesOnly(r *api.NodeReport, work *api.Work) *api.NodeReport {
+	for i, image := range r.Images {
+		if image.FullName != "" && (work.Upgrade || !isOtherName(work.Images[i], image.FullName)) {
+			r = r.DeepCopy()
+			r.Images[i].FullName = ""
+		}
+	}
+	return r
+}
+
+// InDepotsReach reports whether the depot may read an image under a name. A full name must end with the
+// short one, or a stolen node could have any image that the job's logins can read.
+func InDepotsReach(spec *api.ImageDeliverySliceSpec, name api.ImageName) bool {
+	if name.FullName == "" {
+		return true
+	}
+	short, _, _, shortErr := imageref.Written(string(spec.Work.Images[name.Image]))
+	full, err := imageref.Parse(name.FullName)
+	return shortErr == nil && err == nil && strings.HasSuffix(full.Repository(), "/"+short)
+}
+
+// reportedNames gives the full names in a slice's reports, in order.
+func reportedNames(slice *api.ImageDeliverySlice) (names []api.ImageName) {
+	if !slices.ContainsFunc(slice.Status.Nodes, hasFullName) {
+		return nil
+	}
+	for _, r := range currentReports(slice) {
+		for i := range r.Images {
+			if name := nameIn(r, i); name.FullName != "" {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.SortFunc(names, api.ImageName.Compare)
+	return slices.Compact(names)
+}
+
+func hasFullName(r api.NodeReport) bool {
+	return slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return image.FullName != "" })
+}
+
+// FullNames gives, by image, those under which some of a slice's nodes are to have the task. The others are "".
+func FullNames(slice *api.ImageDeliverySlice) map[Assignee][]string {
+	if len(slice.Spec.FullNames) == 0 {
+		return nil
+	}
+	byNode := map[Assignee][]string{}
+	for _, r := range currentReports(slice) {
+		if !hasFullName(*r) {
+			continue
+		}
+		names := make([]string, len(r.Images))
+		for i := range names {
+			if content, listed := slice.Spec.ContentOf(nameIn(r, i)); listed {
+				names[i] = content.FullName
+			}
+		}
+		byNode[Assignee{r.Name, r.UID}] = names
+	}
+	return byNode
+}
+
+// contentsInUse gives each name of a task's images once. It leaves out the job's own where every node has another.
+func contentsInUse(all []api.ImageDeliverySlice) (contents []api.Content) {
+	members, renamed := 0, map[int]int{}
+	for i := range all {
+		members += len(all[i].Spec.Nodes)
+		for _, names := range FullNames(&all[i]) {
+			for image, name := range names {
+				if name != "" {
+					renamed[image]++
+				}
+			}
+		}
+	}
+	for name, content := range storedContents(all) {
+		if name.FullName != "" || renamed[name.Image] < max(members, 1) {
+			contents = append(contents, content)
+		}
+	}
+	slices.SortFunc(contents, func(a, b api.Content) int { return a.Compare(b.ImageName) })
+	return contents
+}
+
+// storedContents takes each name from the first slice that lists it.
+func storedContents(all []api.ImageDeliverySlice) map[api.ImageName]api.Content {
+	contents := map[api.ImageName]api.Content{}
+	for i := range slices.Backward(all) {
+		for _, content := range all[i].Spec.Contents() {
+			contents[content.ImageName] = content
+		}
+	}
+	return contents
+}
+
+// setContents gives a spec those of the job's own names, and of some others.
+func setContents(spec *api.ImageDeliverySliceSpec, contents map[api.ImageName]api.Content, others []api.ImageName) {
+	spec.Digests, spec.Resolutions, spec.FullNames = nil, nil, nil
+	for i := range spec.Work.Images {
+		own := contents[api.ImageName{Image: i}]
+		spec.Digests, spec.Resolutions = append(spec.Digests, own.Digest), append(spec.Resolutions, own.Resolution)
+	}
+	if slices.Max(spec.Digests) == "" {
+		spec.Digests = nil
+	}
+	if !slices.ContainsFunc(spec.Resolutions, func(r api.Resolution) bool { return r != api.Resolution{} }) {
+		spec.Resolutions = nil
+	}
+	for _, name := range others {
+		content := contents[name]
+		content.ImageName = name
+		spec.FullNames = append(spec.FullNames, content)
+	}
+}
+
+// hasAny reports whether a node has one of its images under one of some names. The report may be nil.
+func hasAny(r *api.NodeReport, names []api.ImageName) bool {
+	return slices.ContainsFunc(names, func(name api.ImageName) bool { return nameIn(r, name.Image) == name })
+}
