@@ -32,7 +32,7 @@ func usualPlaces() []Place {
 		{"the containerd of MicroK8s", "unix:///var/snap/microk8s/common/run/containerd.sock", "snap.microk8s.daemon-containerd.service", true},
 		{"CRI-O", "unix:///run/crio/crio.sock", "crio.service", false},
 		// Podman comes first, since Docker's socket may be a link to its own.
-		{"Podman", "unix:///run/podman/podman.sock", "podman.socket", false},
+		{"Podman", podmanSocket, "podman.socket", false},
 		{"Docker", cmp.Or(LocalDockerHost(), dockerSocket), "docker.service", false},
 	}
 }

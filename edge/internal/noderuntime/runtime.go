@@ -36,6 +36,8 @@ type Options struct {
 	Endpoint string
 	// Namespace is containerd's, and is empty for the default one. Docker's stands for the Docker at DockerHost.
 	Namespace, DockerHost string
+	// PodmanHost is the socket of a Podman that may share a CRI-O's store. It is empty for the usual one.
+	PodmanHost string
 	// Spool is a directory for the blobs of a runtime that has no place for them.
 	Spool string
 	// HostsDirs, ConfigFile and PullWithCRI are as in containerd.Options.
@@ -59,6 +61,8 @@ type Runtime struct {
 	// docker is the device's Docker, if it has one. engine is that or http, once the node is known to deliver to it.
 	docker *engine.Daemon
 	engine atomic.Pointer[engine.Daemon]
+	// podman is the device's Podman, if it has one.
+	podman *engine.Daemon
 
 	latest    atomic.Pointer[detected]
 	described atomic.Pointer[description]
@@ -92,6 +96,7 @@ func Dial(o Options, log *slog.Logger) (_ *Runtime, err error) {
 	r := &Runtime{
 		options: o, log: log, underDocker: map[engine.Containerd]*grpcRuntime{},
 		http: engine.New(o.Endpoint, forEngine, log), docker: engine.New(cmp.Or(LocalDockerHost(), o.DockerHost, dockerSocket), forEngine, log),
+		podman: engine.New(cmp.Or(o.PodmanHost, podmanSocket), forEngine, log),
 	}
 	r.grpc, err = dialGRPC(r.forContainerd(o.Endpoint, o.Namespace), log)
 	return r, err
@@ -105,6 +110,7 @@ func (r *Runtime) forContainerd(endpoint, namespace string) containerd.Options {
 func (r *Runtime) Close() error {
 	r.http.Close()
 	r.docker.Close()
+	r.podman.Close()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err := r.grpc.cri.Close()
@@ -164,6 +170,9 @@ func (r *Runtime) Detect(ctx context.Context) (_ imagestore.Store, err error) {
 		found, err = r.detectEngine(ctx, daemon)
 	} else {
 		found, err = r.grpc.detect(ctx)
+	}
+	if plain, isPlain := found.store.(cri.Store); isPlain && plain.Described.Name == crioName && !r.options.PullWithCRI {
+		found.store = r.besidePodman(ctx, plain)
 	}
 	if err != nil {
 		r.latest.Store(nil)

@@ -1,4 +1,4 @@
-// Package engine is the image store of Docker's classic store and of Podman, through their HTTP APIs.
+// Package engine is the image store of Docker's classic store and of Podman, through their HTTP APIs, and of a CRI-O beside that Podman.
 //
 // Neither can resume, or take a layer by itself, so the blobs arrive in a spool. Both load an archive that leaves out
 // the layers which they have. An import therefore loads one layer at a time, as the top of a nameless stage image

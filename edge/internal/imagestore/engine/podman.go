@@ -20,8 +20,6 @@ import (
 
 	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/internal/base/imageref"
-	"drayage.dev/drayage/internal/base/reason"
-	"drayage.dev/drayage/internal/fault"
 	"drayage.dev/drayage/internal/oci"
 )
 
@@ -88,7 +86,7 @@ func (p podman) InUse(ctx context.Context) ([]string, error) {
 	return ids, err
 }
 
-func (p podman) route(ctx context.Context, name imageref.Ref) (route imagestore.Route, _ error) {
+func (p podman) route(ctx context.Context, name imageref.Ref) (imagestore.Route, error) {
 	info, err := get[podmanInfo](ctx, p.client, libpod+"/info", nil)
 	var tables []registryTable
 	for _, data := range info.Registries {
@@ -96,19 +94,18 @@ func (p podman) route(ctx context.Context, name imageref.Ref) (route imagestore.
 			tables = append(tables, table)
 		}
 	}
+	route := podmanRoute(tables, name)
 	for _, dir := range p.configDirs {
 		route.HostsDirs = append(route.HostsDirs, filepath.Join(dir, "certs.d"))
 	}
 	route.HostsDirs = append(route.HostsDirs, dockerCertsDir)
-	route.Hosts, route.WhyNot = podmanHosts(tables, name)
-	route.Blocked = route.WhyNot == blocked
 	route.WhyNot = cmp.Or(route.WhyNot, whyOnlyPodman(p.configDirs, name))
 	return route, err
 }
 
 func (p podman) accept(name imageref.Ref, _ oci.Image) (string, error) {
 	if why := whyOnlyPodman(p.configDirs, name); why != "" {
-		return "", fault.New(reason.PullFailed, "only Podman's own pull may bring it, because %s", why).Then("deliver it with a job, from its registry")
+		return "", onlyOwnPull("Podman", why)
 	}
 	return "", nil
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"drayage.dev/drayage/internal/base/imageref"
+	"drayage.dev/drayage/internal/base/reason"
+	"drayage.dev/drayage/internal/fault"
 )
 
 // policy is a policy.json. Podman judges what it loads as an archive, so the rules for the registry must be looked up here.
@@ -29,25 +31,35 @@ func whyOnlyPodman(configDirs []string, name imageref.Ref) string {
 	}
 	for _, dir := range configDirs {
 		file := filepath.Join(dir, "policy.json")
-		data, err := os.ReadFile(file)
-		if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		var p policy
-		if err == nil {
-			err = json.Unmarshal(data, &p)
-		}
-		switch {
-		case err != nil:
-			return fmt.Sprintf("edgecore cannot read %s (%v)", file, err)
-		case !p.acceptsAnything("docker", scopesOf(name)...):
-			return file + " rejects the image or demands a signature"
-		case !p.acceptsAnything("oci-archive"):
+		p, why := checkPolicy(file, name)
+		if why == "" && !p.acceptsAnything("oci-archive") {
 			return file + " lets Podman load no OCI archive"
 		}
-		return ""
+		return why
 	}
 	return "edgecore finds no policy.json in " + strings.Join(configDirs, " or ")
+}
+
+// checkPolicy says why a file does not take an image unchecked from its registry, if it does not.
+func checkPolicy(file string, name imageref.Ref) (p policy, whyNot string) {
+	data, err := os.ReadFile(file)
+	if err == nil {
+		err = json.Unmarshal(data, &p)
+	}
+	switch {
+	case err != nil:
+		return p, fmt.Sprintf("edgecore cannot read %s (%v)", file, err)
+	case !p.acceptsAnything("docker", scopesOf(name)...):
+		return p, file + " rejects the image or demands a signature"
+	}
+	return p, ""
+}
+
+func onlyOwnPull(runtime, why string) error {
+	return fault.New(reason.PullFailed, "only %s's own pull may bring it, because %s", runtime, why).Then("deliver it with a job, from its registry")
 }
 
 // acceptsAnything goes by the first of the scopes that has rules, or else by the defaults.

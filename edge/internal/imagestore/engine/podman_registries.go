@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/internal/base/imageref"
 	"drayage.dev/drayage/internal/source"
 )
@@ -45,10 +46,9 @@ func tableFor(tables []registryTable, name imageref.Ref) (best registryTable) {
 	return best
 }
 
-const blocked = "Podman's registries.conf blocks its registry"
-
-// podmanHosts gives those that Podman would ask, or says why only Podman may.
-func podmanHosts(tables []registryTable, name imageref.Ref) (hosts []source.Host, whyNot string) {
+// podmanRoute has the hosts that Podman would ask, or says why only Podman may.
+func podmanRoute(tables []registryTable, name imageref.Ref) imagestore.Route {
+	var hosts []source.Host
 	table := tableFor(tables, name)
 	var locations []location
 	for _, mirror := range table.Mirrors {
@@ -64,13 +64,13 @@ func podmanHosts(tables []registryTable, name imageref.Ref) (hosts []source.Host
 		}
 		switch {
 		case err != nil || there.Tag != name.Tag || there.Digest != name.Digest:
-			return nil, fmt.Sprintf("Podman's registries.conf has the location %s for it, which edgecore cannot follow", l.Location)
+			return imagestore.Route{WhyNot: fmt.Sprintf("Podman's registries.conf has the location %s for it, which edgecore cannot follow", l.Location)}
 		case !tableFor(tables, there).Blocked:
 			hosts = append(hosts, source.Host{Address: there.Registry, Repository: there.Path, Insecure: l.Insecure, Anonymous: there.Registry != name.Registry})
 		}
 	}
 	if len(hosts) == 0 {
-		return nil, blocked
+		return imagestore.Route{WhyNot: "Podman's registries.conf blocks its registry", Blocked: true}
 	}
-	return hosts, ""
+	return imagestore.Route{Hosts: hosts}
 }

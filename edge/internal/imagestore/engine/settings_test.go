@@ -78,8 +78,8 @@ func TestPodmansHosts(t *testing.T) {
 		"x.closed.example:5000/till":       "Podman's registries.conf blocks its registry",
 		"c.example/till:1":                 "Podman's registries.conf has the location c.example/till:2 for it, which edgecore cannot follow",
 	} {
-		if hosts, whyNot := podmanHosts(tables, parsed(t, name)); written(hosts)+whyNot != want {
-			t.Errorf("%s: have %s%s, want %s", name, written(hosts), whyNot, want)
+		if route := podmanRoute(tables, parsed(t, name)); written(route.Hosts)+route.WhyNot != want {
+			t.Errorf("%s: have %s%s, want %s", name, written(route.Hosts), route.WhyNot, want)
 		}
 	}
 }
