@@ -113,7 +113,10 @@ func (r *Runtime) Close() error {
 	r.podman.Close()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	err := r.grpc.cri.Close()
+	var err error
+	if r.engine.Load() != r.http {
+		err = r.grpc.cri.Close()
+	}
 	for _, other := range r.underDocker {
 		err = errors.Join(err, other.cri.Close())
 	}
@@ -131,8 +134,9 @@ func (r *Runtime) findEngine(ctx context.Context) *engine.Daemon {
 	case answers:
 		r.isGRPC.Store(true)
 	default:
-		if _, err := r.http.Ping(ctx); err == nil {
-			r.engine.Store(r.http)
+		// gRPC would go on dialling each second, which also keeps Podman's service from ever resting.
+		if _, err := r.http.Ping(ctx); err == nil && r.engine.CompareAndSwap(nil, r.http) {
+			_ = r.grpc.cri.Close() // It has carried nothing.
 		}
 	}
 	return r.engine.Load()

@@ -135,10 +135,13 @@ func (d *Detector) InNamespace(ctx context.Context) (imagestore.Store, error) {
 	}), nil
 }
 
-// hostsDirs are the user's, or else CRI's, if that is on, and those of nerdctl and Docker.
+// hostsDirs are the user's, or else those of nerdctl and Docker. For nerdctl, CRI's come first.
 func (d *Detector) hostsDirs(ctx context.Context) []string {
 	if d.options.HostsDirs != "" {
 		return filepath.SplitList(d.options.HostsDirs)
+	}
+	if d.options.DockerSnapshotter != "" {
+		return filepath.SplitList(defaultHostsDirs)
 	}
 	var config Config
 	if info, err := d.cri.Describe(ctx); err == nil {

@@ -64,7 +64,7 @@ func Dial(endpoint string) (*Client, error) {
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		// Layers go this way too. The buffer is held only while it is in use.
-		grpc.WithWriteBufferSize(256<<10),
+		grpc.WithWriteBufferSize(64<<10),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: queryTimeout}))
 	if err != nil {
 		return nil, fmt.Errorf("runtime endpoint %s: %w", endpoint, err)
