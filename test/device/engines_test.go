@@ -3,6 +3,7 @@
 package device
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -65,6 +66,14 @@ func TestPodman(t *testing.T) {
 			s.joins(rootlessSocket, "Joined", "user@1000.service")
 			s.client = asUser + "podman"
 			s.wholeAndDelta("chart")
+		}},
+		step{"a short name means what its user's alias says", func() {
+			image := s.push("geo/maps:1", noise("maps", 1, harness.KiB)...)
+			s.write("/home/crew/.config/containers/registries.conf.d/maps.conf", fmt.Sprintf("[aliases]\nmaps = '%s/geo/maps'\n", harness.RegistryName))
+			s.run("chown -R crew /home/crew/.config")
+			image.Ref = "maps:1"
+			s.deliver("short", image, "")
+			s.runsOffline(image)
 		}},
 	)
 }

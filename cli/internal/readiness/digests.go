@@ -60,9 +60,12 @@ func LatestFixes(check state.View, namespace string, deliveries []api.ImageDeliv
 			if !open[name] || !d.Spec.Pulls() || jobs.Cancelled(&d) || !counts() {
 				continue
 			}
-			fixes[name], open[name] = Tag{reported: image.Digest}, false
-			if slices.Contains(confirmed(), image) {
-				fixes[name] = Tag{Wanted: image.Digest, Delivery: d.Namespace + "/" + d.Name}
+			switch {
+			case slices.Contains(confirmed(), image):
+				fixes[name], open[name] = Tag{Wanted: image.Digest, Delivery: d.Namespace + "/" + d.Name}, false
+			// Any other name is one that a node has chosen, which must not hide an earlier delivery of that.
+			case slices.Contains(d.Spec.Images, api.Image(image.Image)):
+				fixes[name], open[name] = Tag{reported: image.Digest}, false
 			}
 		}
 	}
