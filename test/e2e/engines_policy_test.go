@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"drayage.dev/drayage/internal/enginetest"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/test/internal/harness"
 )
 
@@ -64,6 +66,47 @@ func TestEveryEngineIsKeptToTheHub(t *testing.T) {
 		w.engineRunsRelease(node, third.Ref, 3)
 	}
 	w.calledNoRegistry(nodes...)
+}
+
+func TestEveryEngineRefusesWhatIsNotSigned(t *testing.T) {
+	onEngines(t, func(w *world, node *harness.Node) {
+		signer, signed, unsigned := harness.NewSigner(w, nil), w.registry.PushImage("till:1", w.app("till")), w.registry.Push("till:2", small)
+		signer.Sign(2, w.registry, signed)
+		w.demand("*", []harness.Signer{signer}, node)
+		w.toAll("unsigned", unsigned, "retries: 0").failsWith("SignatureMissing")
+		w.sentNothing(unsigned)
+		w.toAll("signed", signed, "retries: 0").reaches(signed, node)
+		w.engineRuns(node, signed.Ref, "till")
+	}, enginetest.Kinds()...)
+}
+
+func TestEveryEngineHasItsOwnImageForAShortName(t *testing.T) {
+	w := newDepotWorld(t)
+	podman, docker := w.engineNode(enginetest.Podman, ""), w.engineNode(enginetest.Docker, "")
+	w.must(podman.Engine.Configure("registries.conf", fmt.Sprintf(`unqualified-search-registries = [%[1]q]
+registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.RegistryName, podman.RegistryLink.Address)))
+	podman.Engine.Kill()
+	podman.Engine.Start()
+	// Docker has Docker Hub's image already, and may ask nobody but the hub.
+	hubs, private := w.registry.PushImage("library/till:1", w.app("hub")), w.registry.PushImage("till:1", w.app("private"))
+	docker.Engine.Client("pull", hubs.Ref).Run(w)
+	docker.Engine.Client("tag", hubs.Ref, "till:1").Run(w)
+	w.policy("hub", "", "source: Hub")
+	docker.AwaitSource(api.SourceHub)
+	podman.AwaitSource(api.SourceHub)
+	w.registry.RequireToken(password, "")
+	w.login("login", harness.RegistryName, password)
+
+	short := harness.Image{Ref: "till:1"}
+	w.contains(w.toAll("anonymous", short, "retries: 0").failsWith("DepotUnavailable"), "till:1 as "+private.Ref, "pull secret")
+	if v := w.toAll("j", short, "retries: 0, pullSecrets: [{name: login}]").awaitView(func(v view) bool { return v.Phase.Ended() }); v.Succeeded != 2 {
+		t.Fatalf("it ends with %+v", v)
+	}
+	w.engineRuns(podman, short.Ref, "private")
+	w.engineRuns(docker, short.Ref, "hub")
+	w.dray("ready", short.Ref, "-l", "test="+w.id).Run(w)
+	w.storesNoLogin(podman)
+	w.calledNoRegistry(podman)
 }
 
 func TestEveryEngineServesTheOthersOfItsSite(t *testing.T) {
