@@ -669,6 +669,28 @@ spec:
                       No node keeps that one as a previous release.
                     maxLength: 320
                     type: string
+                  fullNames:
+                    description: FullNames are what some nodes' Podman took the short
+                      names for, each with its own digest. Under any other, the one
+                      in images counts.
+                    items:
+                      description: ImageDigest is an image and its content.
+                      properties:
+                        digest:
+                          description: Digest is unset if it is not known, or differs
+                            from node to node.
+                          maxLength: 135
+                          type: string
+                        image:
+                          description: Image as a spec names it.
+                          maxLength: 512
+                          type: string
+                      required:
+                      - image
+                      type: object
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-type: atomic
                   images:
                     description: |-
                       Images are the delivery's own, each with the digest that it had in that release. No other is a success.
@@ -1024,6 +1046,34 @@ spec:
                           description: Delivery is the name of the one that has brought
                             it.
                           type: string
+                        fullNames:
+                          description: FullNames are what some nodes' Podman has taken
+                            the short names for.
+                          items:
+                            description: RecordedImage is an image of a ReleaseRecord.
+                            properties:
+                              confirmed:
+                                description: Confirmed means that a registry has given
+                                  the depot this digest for the name.
+                                type: boolean
+                              digest:
+                                description: Digest is unset if it is not known, or
+                                  differs from node to node.
+                                maxLength: 135
+                                type: string
+                              ifNotPresent:
+                                description: IfNotPresent means that the spec listed
+                                  it there, as it does a pause image.
+                                type: boolean
+                              image:
+                                description: Image as a spec names it.
+                                maxLength: 512
+                                type: string
+                            required:
+                            - image
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
                         images:
                           description: Images of the release.
                           items:

@@ -372,6 +372,28 @@ spec:
                           No node keeps that one as a previous release.
                         maxLength: 320
                         type: string
+                      fullNames:
+                        description: FullNames are what some nodes' Podman took the
+                          short names for, each with its own digest. Under any other,
+                          the one in images counts.
+                        items:
+                          description: ImageDigest is an image and its content.
+                          properties:
+                            digest:
+                              description: Digest is unset if it is not known, or
+                                differs from node to node.
+                              maxLength: 135
+                              type: string
+                            image:
+                              description: Image as a spec names it.
+                              maxLength: 512
+                              type: string
+                          required:
+                          - image
+                          type: object
+                        maxItems: 100
+                        type: array
+                        x-kubernetes-list-type: atomic
                       images:
                         description: |-
                           Images are the delivery's own, each with the digest that it had in that release. No other is a success.

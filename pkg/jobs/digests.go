@@ -52,7 +52,7 @@ func fixDigests(images []api.Image, existing []api.ImageDeliverySlice, in Input)
 	contents, restored := map[api.ImageName]api.Content{}, restoredDigests(in.Delivery)
 	for name, facts := range gatherFacts(images, existing, in.Nodes) {
 		content := api.Content{ImageName: name}
-		if digest := restored[facts.name]; digest != "" {
+		if digest := cmp.Or(restored[name.FullName], restored[facts.name]); digest != "" {
 			content.Digest, content.Resolution = digest, facts.restore(digest, in.Resolved[name])
 		} else {
 			content.Digest, content.Resolution = facts.settle(fitting(facts.name, in.Resolved[name]), in.Delivery)
@@ -272,9 +272,6 @@ func reopen(slice *api.ImageDeliverySlice, before *api.ImageDeliverySliceSpec) {
 	}
 }
 
-// maxShownFullNames bounds the status where each site has a registry of its own.
-const maxShownFullNames = 200
-
 // resolvedImages shows the depot's digest before it is fixed, unless a node has succeeded with another.
 func resolvedImages(planned []api.ImageDeliverySlice, states []NodeState) (images []api.ResolvedImage) {
 	if len(planned) == 0 {
@@ -283,7 +280,7 @@ func resolvedImages(planned []api.ImageDeliverySlice, states []NodeState) (image
 	work, fullNames := &planned[0].Spec.Work, 0
 	for _, content := range contentsInUse(planned) {
 		if content.FullName != "" {
-			if fullNames++; fullNames > maxShownFullNames {
+			if fullNames++; fullNames > maxFullNames {
 				continue
 			}
 		}

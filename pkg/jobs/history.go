@@ -75,8 +75,10 @@ func ownRecord(in Input, history []api.ReleaseRecord) (_ api.ReleaseRecord, deli
 	d := in.Delivery
 	record := RecordOf(withRelease(d, in.Now))
 	if record.Withdraws != "" {
-		for i, image := range record.Images {
-			record.Images[i].Confirmed = confirmedIn(history, image.ImageDigest)
+		for _, images := range [][]api.RecordedImage{record.Images, record.FullNames} {
+			for i, image := range images {
+				images[i].Confirmed = confirmedIn(history, image.ImageDigest)
+			}
 		}
 		return record, true
 	}
@@ -85,11 +87,25 @@ func ownRecord(in Input, history []api.ReleaseRecord) (_ api.ReleaseRecord, deli
 	if len(succeeded) == 0 || (len(succeeded) < len(states) && onlyCanaries(in, succeeded)) {
 		return record, false
 	}
-	spec := &in.Slices[slices.IndexFunc(in.Slices, func(s api.ImageDeliverySlice) bool { return s.Spec.Task == task })].Spec
+	contents, common := storedContents(slices.DeleteFunc(slices.Clone(in.Slices), func(s api.ImageDeliverySlice) bool { return s.Spec.Task != task })), commonDigests(succeeded)
 	for i := range record.Images {
-		image, b := &record.Images[i], BindingOf(spec, api.ImageName{Image: i})
-		image.Digest = fitting(image.Image, commonDigest(succeeded, i))
-		image.Confirmed = image.Digest != "" && image.Digest == cmp.Or(b.Fixed, b.Proposed)
+		record.Images[i].Digest = ""
+	}
+	for _, name := range slices.SortedFunc(maps.Keys(common), api.ImageName.Compare) {
+		own := &record.Images[name.Image]
+		b, digest := bindingOf(own.Image, contents[name]), fitting(own.Image, common[name])
+		confirmed := digest != "" && digest == cmp.Or(b.Fixed, b.Proposed)
+		if name.FullName == "" {
+			own.Digest, own.Confirmed = digest, confirmed
+			continue
+		}
+		// With no digest at all, a node under yet another name would keep a later release's content.
+		if _, anyOwn := common[api.ImageName{Image: name.Image}]; !anyOwn {
+			own.Digest = cmp.Or(own.Digest, digest)
+		}
+		if digest != "" && len(record.FullNames) < maxFullNames {
+			record.FullNames = append(record.FullNames, api.RecordedImage{ImageDigest: api.ImageDigest{Image: name.FullName, Digest: digest}, Confirmed: confirmed})
+		}
 	}
 	return record, true
 }
@@ -99,12 +115,15 @@ func onlyCanaries(in Input, nodes []NodeState) bool {
 	return err == nil && !slices.ContainsFunc(nodes, func(node NodeState) bool { return !canary.Matches(in.Nodes[node.Name].Labels) })
 }
 
-// commonDigest is empty if the nodes have different content for an image.
-func commonDigest(succeeded []NodeState, image int) (common string) {
+// commonDigests has "" for a name under which the nodes have different content.
+func commonDigests(succeeded []NodeState) map[api.ImageName]string {
+	common, differs := map[api.ImageName]string{}, map[api.ImageName]bool{}
 	for _, node := range succeeded {
-		digest := node.Images[image].Digest
-		if common = cmp.Or(common, digest); digest != "" && digest != common {
-			return ""
+		for i, image := range node.Images {
+			name := api.ImageName{Image: i, FullName: image.FullName}
+			if common[name] = cmp.Or(common[name], image.Digest); differs[name] || (image.Digest != "" && image.Digest != common[name]) {
+				common[name], differs[name] = "", true
+			}
 		}
 	}
 	return common
@@ -123,6 +142,9 @@ func RecordOf(d *api.ImageDelivery) api.ReleaseRecord {
 	}
 	if rollback := rollbackOf(d); rollback != nil {
 		record.Withdraws, record.Restores, digests = rollback.From, rollback.To, restoredDigests(d)
+		for _, image := range rollback.FullNames {
+			record.FullNames = append(record.FullNames, api.RecordedImage{ImageDigest: image})
+		}
 	}
 	for _, image := range work.Images {
 		name := string(image)
@@ -142,10 +164,10 @@ func rollbackOf(d *api.ImageDelivery) *api.Rollback {
 	return rollback
 }
 
-// restoredDigests gives the digests that a rollback asks for, by image.
+// restoredDigests gives the digests that a rollback asks for, by image and by full name.
 func restoredDigests(d *api.ImageDelivery) map[string]string {
-	digests := map[string]string{}
-	for _, image := range cmp.Or(rollbackOf(d), &api.Rollback{}).Images {
+	digests, rollback := map[string]string{}, cmp.Or(rollbackOf(d), &api.Rollback{})
+	for _, image := range slices.Concat(rollback.FullNames, rollback.Images) {
 		digests[image.Image] = fitting(image.Image, image.Digest)
 	}
 	return digests
@@ -166,6 +188,6 @@ func ConfirmedDigests(in Input) map[string]string {
 
 func confirmedIn(history []api.ReleaseRecord, wanted api.ImageDigest) bool {
 	return slices.ContainsFunc(history, func(record api.ReleaseRecord) bool {
-		return slices.ContainsFunc(record.Images, func(image api.RecordedImage) bool { return image.Confirmed && image.ImageDigest == wanted })
+		return slices.ContainsFunc(slices.Concat(record.Images, record.FullNames), func(image api.RecordedImage) bool { return image.Confirmed && image.ImageDigest == wanted })
 	})
 }

@@ -54,7 +54,7 @@ func noteRules(in Input, planned []api.ImageDeliverySlice) {
 			done := m.Admission != api.Abandoned && ended(report, spec)
 			watched := done && Delivers(&spec.Work) && node.UID == m.UID
 			// The report alone would let a stolen node ask for the credentials of any task that it has had.
-			m.Unchecked = watched && !cancelled && lacksSignatures(report) && (node.PinnedKey || node.hasRuleFor(&spec.Work))
+			m.Unchecked = watched && !cancelled && lacksSignatures(report) && (node.PinnedKey || node.hasRuleFor(&spec.Work) || node.hasRuleForFullName(report))
 			switch {
 			case watched && node.TooOldFor(&spec.Work):
 				m.Reason = reason.EdgecoreTooOld

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,6 +12,9 @@ import (
 // A name with no registry means Docker Hub's image, except to Podman, which has aliases and a list of registries to search.
 // Such a node reports the full name, and waits. The planner lists that in the node's slice, with a digest of its own,
 // and the hub then sends the task with it. The name is the node's word alone, so it gets none of the job's logins.
+
+// maxFullNames bounds a status and a release's record, since each site may have a registry of its own.
+const maxFullNames = 100
 
 // nameIn gives the name that a report has for an image. The report may be nil.
 func nameIn(r *api.NodeReport, image int) api.ImageName {
@@ -55,20 +59,46 @@ func InDepotsReach(spec *api.ImageDeliverySliceSpec, name api.ImageName) bool {
 	return shortErr == nil && err == nil && strings.HasSuffix(full.Repository(), "/"+short)
 }
 
-// reportedNames gives the full names in a slice's reports, in order.
-func reportedNames(slice *api.ImageDeliverySlice) (names []api.ImageName) {
-	if !slices.ContainsFunc(slice.Status.Nodes, hasFullName) {
-		return nil
-	}
-	for _, r := range currentReports(slice) {
+// namesToList gives, in order, the full names in a slice's reports. It keeps earlier ones that have a digest, within a bound, since a node's retry starts with no name.
+func namesToList(slice *api.ImageDeliverySlice) []api.ImageName {
+	names := map[api.ImageName]bool{}
+	for _, r := range reportsWithFullNames(slice) {
 		for i := range r.Images {
 			if name := nameIn(r, i); name.FullName != "" {
-				names = append(names, name)
+				names[name] = true
 			}
 		}
 	}
+	spec := &slice.Spec
+	for _, content := range spec.Contents() {
+		if content.FullName != "" && content != (api.Content{ImageName: content.ImageName}) && len(names) <= len(spec.Nodes)*len(spec.Work.Images) {
+			names[content.ImageName] = true
+		}
+	}
+	return slices.SortedFunc(maps.Keys(names), api.ImageName.Compare)
+}
+
+// unlistedNames gives, in order, those that nodes have reported and none of a task's slices lists.
+func unlistedNames(all []api.ImageDeliverySlice) (names []api.ImageName) {
+	for i := range all {
+		names = append(names, namesToList(&all[i])...)
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	listed := storedContents(all)
 	slices.SortFunc(names, api.ImageName.Compare)
-	return slices.Compact(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name api.ImageName) bool {
+		_, found := listed[name]
+		return found
+	})
+}
+
+func reportsWithFullNames(slice *api.ImageDeliverySlice) []*api.NodeReport {
+	if !slices.ContainsFunc(slice.Status.Nodes, hasFullName) {
+		return nil
+	}
+	return slices.DeleteFunc(currentReports(slice), func(r *api.NodeReport) bool { return !hasFullName(*r) })
 }
 
 func hasFullName(r api.NodeReport) bool {
@@ -77,14 +107,8 @@ func hasFullName(r api.NodeReport) bool {
 
 // FullNames gives, by image, those under which some of a slice's nodes are to have the task. The others are "".
 func FullNames(slice *api.ImageDeliverySlice) map[Assignee][]string {
-	if len(slice.Spec.FullNames) == 0 {
-		return nil
-	}
 	byNode := map[Assignee][]string{}
-	for _, r := range currentReports(slice) {
-		if !hasFullName(*r) {
-			continue
-		}
+	for _, r := range reportsWithFullNames(slice) {
 		names := make([]string, len(r.Images))
 		for i := range names {
 			if content, listed := slice.Spec.ContentOf(nameIn(r, i)); listed {
@@ -96,21 +120,22 @@ func FullNames(slice *api.ImageDeliverySlice) map[Assignee][]string {
 	return byNode
 }
 
-// contentsInUse gives each name of a task's images once. It leaves out the job's own where every node has another.
+// contentsInUse gives those of the names that a task's nodes have now. One that has reported none has the job's own.
 func contentsInUse(all []api.ImageDeliverySlice) (contents []api.Content) {
-	members, renamed := 0, map[int]int{}
+	members, renamed, inUse := 0, map[int]int{}, map[api.ImageName]bool{}
 	for i := range all {
 		members += len(all[i].Spec.Nodes)
 		for _, names := range FullNames(&all[i]) {
 			for image, name := range names {
 				if name != "" {
 					renamed[image]++
+					inUse[api.ImageName{Image: image, FullName: name}] = true
 				}
 			}
 		}
 	}
 	for name, content := range storedContents(all) {
-		if name.FullName != "" || renamed[name.Image] < max(members, 1) {
+		if inUse[name] || (name.FullName == "" && renamed[name.Image] < max(members, 1)) {
 			contents = append(contents, content)
 		}
 	}

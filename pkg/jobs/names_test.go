@@ -1,12 +1,15 @@
 package jobs
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"drayage.dev/drayage/internal/base/imageref"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/messages"
 )
 
 const inShop = "shop.example/till:latest"
@@ -100,4 +103,67 @@ func TestNoNodeChangesTheDigestOfANameThatItDoesNotHave(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAMajorityUnderAFullNameOutlastsTheRetriesThatItCauses(t *testing.T) {
+	c := newCloud(3, always).settle()
+	other := api.ImageReport{Phase: api.PhaseFailed, Reason: "DigestUnavailable", Digest: content("most")}
+	c.chooses("n0000", inShop).say("n0000", under(inShop, pulled("odd")))
+	c.chooses("n0001", inShop).chooses("n0002", inShop).say("n0001", under(inShop, other)).say("n0002", under(inShop, other))
+	c.chooses("n0000", inShop)
+	if b := BindingOf(&c.Slices[0].Spec, api.ImageName{FullName: inShop}); b != (Binding{Reported: content("most")}) {
+		t.Errorf("the first node is told %+v", b)
+	}
+}
+
+func TestASliceListsFewNamesHoweverManyANodeTries(t *testing.T) {
+	c := newCloud(1, always).settle()
+	for i := range 10 {
+		c.say("n0000", api.ImageReport{Phase: api.PhaseRunning, FullName: fmt.Sprintf("r%d.example/till:latest", i), Digest: content("a"), Resolved: true})
+	}
+	if listed := c.Slices[0].Spec.FullNames; len(listed) > 2 || c.fullNameOf("n0000") != "r9.example/till:latest" {
+		t.Errorf("it lists %v", listed)
+	}
+}
+
+func TestARollbackRestoresTheDigestOfEachFullName(t *testing.T) {
+	c := newCloud(2, inSeries).depotSays("hub").chooses("n0001", inShop)
+	c.Resolved[api.ImageName{FullName: inShop}] = content("shop")
+	record := c.settle().say("n0000", pulled("hub")).say("n0001", under(inShop, pulled("shop"))).Delivery.Status.Release.History[0]
+	rollback := c.successor(func(s *api.ImageDeliverySpec) {
+		s.Rollback = &api.Rollback{From: "bad", Images: []api.ImageDigest{record.Images[0].ImageDigest}, FullNames: []api.ImageDigest{record.FullNames[0].ImageDigest}}
+	})
+	const unknown = "ship.example/till:latest"
+	rollback.chooses("n0000", unknown).chooses("n0001", inShop)
+	for name, want := range map[string]string{"": "hub", inShop: "shop", unknown: "hub"} {
+		if b := BindingOf(&rollback.Slices[0].Spec, api.ImageName{FullName: name}); b.digest() != content(want) {
+			t.Errorf("under %q the nodes are told %+v", name, b)
+		}
+	}
+	if confirmed := ConfirmedDigests(rollback.Input); confirmed[inShop] != content("shop") || confirmed["till"] != content("hub") {
+		t.Errorf("the confirmed digests are %v", confirmed)
+	}
+}
+
+func TestARuleForAFullNameGivesAnEndedTaskTheDepotAgain(t *testing.T) {
+	c := newCloud(1, nil).settle().chooses("n0000", inShop).say("n0000", under(inShop, pulled("shop")))
+	node := c.Nodes["n0000"]
+	node.SignedImages, node.Protocol = imageref.Patterns{"shop.example/*"}, messages.Version
+	c.Nodes["n0000"] = node
+	c.say("n0000", api.ImageReport{Phase: api.PhasePending, Reason: "SignatureUnchecked", FullName: inShop})
+	if stage := Assignments(&c.Slices[0])[Assignee{"n0000", node.UID}].Stage; stage != messages.Task_STAGE_REPAIRING {
+		t.Errorf("the stage is %s", stage)
+	}
+}
+
+func TestAFullNameIsListedOnceTheDepotHasHadItsSay(t *testing.T) {
+	c, name := newCloud(1, always).depotSays("hub"), api.ImageName{FullName: inShop}
+	c.Resolving = map[api.ImageName]bool{name: true}
+	if lookups := Lookups(c.chooses("n0000", inShop).Input); c.fullNameOf("n0000") != "" || !slices.Equal(lookups, []Lookup{{Name: name, Image: inShop, Unlisted: true}}) {
+		t.Fatalf("the slice lists %v, and the lookups are %v", c.Slices[0].Spec.FullNames, lookups)
+	}
+	c.Resolving, c.Resolved[name] = nil, content("shop")
+	if b := BindingOf(&c.settle().Slices[0].Spec, name); b != (Binding{Fixed: content("shop"), InDepot: true}) {
+		t.Errorf("the node is told %+v", b)
+	}
 }

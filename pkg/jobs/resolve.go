@@ -20,6 +20,8 @@ type Lookup struct {
 	Known string
 	// Doubted means that a node has failed to get Known, or that nodes disagree. A new answer would save it, so it is worth a short wait.
 	Doubted bool
+	// Unlisted means that a node has just reported this full name, and waits to be sent its digest.
+	Unlisted bool
 }
 
 // Lookups lists the images of a delivery that wait for the depot's word, and those whose tags it follows.
@@ -49,6 +51,11 @@ func Lookups(in Input) (lookups []Lookup) {
 		doubted := tagged && facts[content.ImageName] != nil && facts[content.ImageName].doubted()
 		if work.Pulls() && (open || doubted || (tagged && followsTags(d))) && InDepotsReach(spec, content.ImageName) {
 			lookups = append(lookups, Lookup{Name: content.ImageName, Image: image, Known: known, Doubted: doubted})
+		}
+	}
+	for _, name := range unlistedNames(current) {
+		if work.Pulls() && name.Image < len(work.Images) && InDepotsReach(spec, name) {
+			lookups = append(lookups, Lookup{Name: name, Image: name.FullName, Unlisted: true})
 		}
 	}
 	return lookups

@@ -58,7 +58,7 @@ func split(in Input, existing []api.ImageDeliverySlice, selected []string) []api
 	for i := range out {
 		byName[out[i].Name] = i
 		out[i].Spec = spec
-		setContents(&out[i].Spec, contents, reportedNames(&existing[i]))
+		setContents(&out[i].Spec, contents, slices.DeleteFunc(namesToList(&existing[i]), func(name api.ImageName) bool { return in.Resolving[name] }))
 		for _, member := range existing[i].Spec.Nodes {
 			if unplaced[member.Name] {
 				delete(unplaced, member.Name)

@@ -58,6 +58,10 @@ func (n Node) hasRuleFor(work *api.Work) bool {
 	return slices.ContainsFunc(work.Images, func(image api.Image) bool { return n.SignedImages.Cover(string(image)) })
 }
 
+func (n Node) hasRuleForFullName(r *api.NodeReport) bool {
+	return slices.ContainsFunc(r.Images, func(image api.ImageReport) bool { return image.FullName != "" && n.SignedImages.Cover(image.FullName) })
+}
+
 // Delivers reports whether the work leaves images on a node, which its task then watches.
 func Delivers(work *api.Work) bool { return work.Pulls() && !work.Upgrade }
 

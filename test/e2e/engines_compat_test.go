@@ -42,6 +42,14 @@ func (w *world) failsWith(name, want string) {
 	j.delete()
 }
 
+// configurePodman starts it again with another registries.conf.
+func (w *world) configurePodman(node *harness.Node, format string, args ...any) {
+	w.Helper()
+	w.must(node.Engine.Configure("registries.conf", fmt.Sprintf(format, args...)))
+	node.Engine.Kill()
+	node.Engine.Start()
+}
+
 func (w *world) awaitEngine(node *harness.Node, images int) {
 	w.Helper()
 	harness.Await(w, node.Name+"'s images", func() error { return harness.Unless(node.Engine.Images() == images, "it has %d", node.Engine.Images()) })
@@ -286,11 +294,9 @@ func TestOnEnginesPodmansSettingsCount(t *testing.T) {
 	node := w.engineNode(enginetest.Podman, "")
 	image, secret := w.registry.PushImage("mirror/till:1", w.app("till")), w.registry.PushImage("secret/till:1", w.app("secret"))
 	w.must(node.Engine.Configure("policy.json", `{"default": [{"type": "insecureAcceptAnything"}], "transports": {"docker": {"registry.example.com/secret/till:1": [{"type": "reject"}]}}}`))
-	w.must(node.Engine.Configure("registries.conf", fmt.Sprintf(`registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true},
+	w.configurePodman(node, `registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true},
   {prefix = "shop.example", location = %[2]q, mirror = [{location = "%[1]s/mirror", insecure = true}]},
-  {prefix = "docker.io", location = %[2]q}, {prefix = "*.blocked.example", blocked = true}]`, node.RegistryLink.Address, harness.FreeAddress(w))))
-	node.Engine.Kill()
-	node.Engine.Start()
+  {prefix = "docker.io", location = %[2]q}, {prefix = "*.blocked.example", blocked = true}]`, node.RegistryLink.Address, harness.FreeAddress(w))
 	image.Ref = "shop.example/till:1"
 	w.toAll("j", image, "retries: 0").reaches(image, node)
 	w.runtimeAskedNothing()
@@ -315,11 +321,9 @@ func TestOnEnginesShortNamesMeanWhatPodmanTakesThemFor(t *testing.T) {
 	nodes := []*harness.Node{w.engineNode(enginetest.Podman, w.name("ship"))}
 	nodes = append(nodes, w.cloud.NewNode(w, harness.NodeOptions{Name: w.name("b"), Labels: "test=" + w.id, Site: w.name("ship"), Registry: w.registry.Address, Engine: enginetest.Podman}))
 	for _, node := range nodes {
-		w.must(node.Engine.Configure("registries.conf", fmt.Sprintf(`unqualified-search-registries = ["empty.example", "registry.example.com"]
+		w.configurePodman(node, `unqualified-search-registries = ["empty.example", "registry.example.com"]
 aliases = {maps = "registry.example.com/geo/maps"}
-registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}, {prefix = "empty.example", location = "%[1]s/empty", insecure = true}]`, node.RegistryLink.Address)))
-		node.Engine.Kill()
-		node.Engine.Start()
+registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}, {prefix = "empty.example", location = "%[1]s/empty", insecure = true}]`, node.RegistryLink.Address)
 	}
 	short := func(image harness.Image, name string) harness.Image {
 		image.Ref = name

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -83,10 +82,8 @@ func TestEveryEngineRefusesWhatIsNotSigned(t *testing.T) {
 func TestEveryEngineHasItsOwnImageForAShortName(t *testing.T) {
 	w := newDepotWorld(t)
 	podman, docker := w.engineNode(enginetest.Podman, ""), w.engineNode(enginetest.Docker, "")
-	w.must(podman.Engine.Configure("registries.conf", fmt.Sprintf(`unqualified-search-registries = [%[1]q]
-registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.RegistryName, podman.RegistryLink.Address)))
-	podman.Engine.Kill()
-	podman.Engine.Start()
+	w.configurePodman(podman, `unqualified-search-registries = [%[1]q]
+registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.RegistryName, podman.RegistryLink.Address)
 	// Docker has Docker Hub's image already, and may ask nobody but the hub.
 	hubs, private := w.registry.PushImage("library/till:1", w.app("hub")), w.registry.PushImage("till:1", w.app("private"))
 	docker.Engine.Client("pull", hubs.Ref).Run(w)
@@ -107,6 +104,39 @@ registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.Regis
 	w.dray("ready", short.Ref, "-l", "test="+w.id).Run(w)
 	w.storesNoLogin(podman)
 	w.calledNoRegistry(podman)
+}
+
+func TestEveryEngineRollsAShortNameBackAndKeepsItForAPausedJob(t *testing.T) {
+	w := newDepotWorld(t, "--depot-registries", harness.RegistryName)
+	var nodes []*harness.Node
+	for _, site := range []string{"ship", "shop"} {
+		node := w.cloud.NewNode(w, harness.NodeOptions{Name: w.name(site), Labels: "test=" + w.id, Registry: w.registry.Address, Engine: enginetest.Podman})
+		w.configurePodman(node, `unqualified-search-registries = ["empty.example", %[1]q]
+aliases = {till = "%[1]s/%[3]s/till"}
+registry = [{prefix = %[1]q, location = %[2]q, insecure = true}, {prefix = "empty.example", location = "%[2]s/empty", insecure = true}]`, harness.RegistryName, node.RegistryLink.Address, site)
+		nodes = append(nodes, node)
+	}
+	for _, release := range []string{"good", "bad"} {
+		for _, name := range []string{"ship/till:stable", "shop/till:stable", "ui:" + release} {
+			w.registry.PushImage(name, w.app(name[:4]+release))
+		}
+		w.dray("pull", "till:stable", "ui:"+release, "--series", "till", "-l", "test="+w.id).Run(w)
+	}
+	nodes[0].Engine.Client("rmi", "ui:good").Run(w)
+	w.dray("series", "rollback", "till").Run(w)
+	w.engineRuns(nodes[0], "till:stable", "shipgood")
+	w.engineRuns(nodes[1], "till:stable", "shopgood")
+	w.engineRuns(nodes[0], "ui:good", "ui:ggood")
+
+	maps := w.registry.PushImage("maps:1", w.app("maps"))
+	first := w.toAll("first", harness.Image{Ref: "maps:1"}, "holdFor: 0s")
+	first.reaches(maps, nodes...)
+	w.toAll("paused", harness.Image{Ref: "maps:1"}, "keep: true, paused: true")
+	w.awaitLog(nodes[0].Process, w.name("paused"), 1)
+	first.delete()
+	w.awaitOutput(w.dray("images", maps.Ref, "--nodes", nodes[0].Name), maps.Ref, " delivery ")
+	w.dray("prune", "--nodes", nodes[0].Name, "--yes").Run(w)
+	w.has(nodes[0], maps)
 }
 
 func TestEveryEngineServesTheOthersOfItsSite(t *testing.T) {
@@ -135,9 +165,7 @@ func TestEveryEngineTrustsTheCAInItsCertsDir(t *testing.T) {
 		node.Env = append(node.Env, "HTTPS_PROXY="+harness.ServeProxy(w, map[string]string{registry: address}), "NO_PROXY=", "no_proxy=")
 		certs := filepath.Join(node.Engine.Home, ".config", "containers", "certs.d")
 		if node.Engine.Kind == enginetest.Podman {
-			w.must(node.Engine.Configure("registries.conf", ""))
-			node.Engine.Kill()
-			node.Engine.Start()
+			w.configurePodman(node, "")
 		} else {
 			// Docker's directory is fixed, so edgecore gets an /etc of its own.
 			certs = harness.TempDir(w)

@@ -89,6 +89,9 @@ func restore(newest *api.ImageDelivery, release api.ReleaseRecord, from, to stri
 			spec.IfNotPresent = append(spec.IfNotPresent, image.Image)
 		}
 	}
+	for _, image := range release.FullNames {
+		spec.Rollback.FullNames = append(spec.Rollback.FullNames, image.ImageDigest)
+	}
 	spec.RuntimeHandlers, spec.AnyPlatform, spec.PullSecrets = release.RuntimeHandlers, release.AnyPlatform, nil
 	// Either release's Secrets may have been deleted since.
 	for _, secret := range slices.Concat(newest.Spec.PullSecrets, release.PullSecrets) {

@@ -71,4 +71,9 @@ func ownImages(r api.ReleaseRecord) (images []api.ImageDigest) {
 	return images
 }
 
-func sameContent(a, b api.ReleaseRecord) bool { return slices.Equal(ownImages(a), ownImages(b)) }
+// sameContent passes over a full name that only one has, since that depends on which nodes were there.
+func sameContent(a, b api.ReleaseRecord) bool {
+	return slices.Equal(ownImages(a), ownImages(b)) && !slices.ContainsFunc(a.FullNames, func(x api.RecordedImage) bool {
+		return slices.ContainsFunc(b.FullNames, func(y api.RecordedImage) bool { return x.Image == y.Image && x.Digest != y.Digest })
+	})
+}

@@ -49,15 +49,17 @@ type tagLookups struct {
 	running bool
 	ended   time.Time
 	answers map[api.ImageName]string
+	// unlisted has the time until which each such name waits for its first answer.
+	unlisted map[api.ImageName]time.Time
 }
 
-// lookUp starts a round of lookups if one is due. It gives the answers so far and when to
+// lookUp starts the lookups that are due, and puts the answers so far into the input. It says when to
 // call it again, and is not ready while a new task, or a node's failure, waits for the first answers.
-func (p *planning) lookUp(ctx context.Context, in jobs.Input) (answers map[api.ImageName]string, again time.Time, ready bool) {
+func (p *planning) lookUp(ctx context.Context, in *jobs.Input) (again time.Time, ready bool) {
 	d, task := in.Delivery, jobs.TaskID(in.Delivery)
-	wanted := jobs.Lookups(in)
+	wanted := jobs.Lookups(*in)
 	if p.config.Resolve == nil || len(wanted) == 0 {
-		return nil, time.Time{}, true
+		return time.Time{}, true
 	}
 	state := p.slices.stateOf(d)
 	doubted := slices.DeleteFunc(slices.Clone(wanted), func(w jobs.Lookup) bool { return !w.Doubted })
@@ -68,29 +70,61 @@ func (p *planning) lookUp(ctx context.Context, in jobs.Input) (answers map[api.I
 	l := state.lookups
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	again = l.ended.Add(l.pause(wanted, jobs.RefreshInterval(d)))
-	if !l.running && !in.Now.Before(again) {
-		ctx, l.stop = context.WithCancel(ctx)
-		l.running, l.rounds = true, l.rounds+1
+	images, key := depot.Image{Namespace: d.Namespace, Task: task, Secrets: d.Spec.PullSecrets}, client.ObjectKeyFromObject(d)
+	resolve := restoring(p.resolve, jobs.ConfirmedDigests(*in))
+	// A node's full name is asked for at once, and keeps only that node waiting.
+	if fresh := l.noteUnlisted(wanted, in.Now); len(fresh) > 0 {
+		go func() {
+			_ = l.ask(ctx, resolve, images, fresh) // The rounds try it again.
+			p.queue.add(key)
+		}()
+	}
+	in.Resolved, in.Resolving = maps.Clone(l.answers), map[api.ImageName]bool{}
+	for name, until := range l.unlisted {
+		if in.Resolving[name] = in.Now.Before(until); in.Resolving[name] {
+			again = sooner(again, until)
+		}
+	}
+
+	wanted = slices.DeleteFunc(wanted, func(w jobs.Lookup) bool { return w.Unlisted })
+	nextRound := l.ended.Add(l.pause(wanted, jobs.RefreshInterval(d)))
+	if !l.running && !in.Now.Before(nextRound) {
+		ctx, stop := context.WithCancel(ctx)
+		l.stop, l.running, l.rounds = stop, true, l.rounds+1
 		for i, w := range wanted {
 			wanted[i].Known = cmp.Or(w.Known, l.answers[w.Name]) // With no nodes, there is no slice to keep it.
 		}
-		images := depot.Image{Namespace: d.Namespace, Task: task, Secrets: d.Spec.PullSecrets}
-		resolve := restoring(p.resolve, jobs.ConfirmedDigests(in))
-		go func(d *api.ImageDelivery, stop func()) {
+		go func(d *api.ImageDelivery) {
 			defer stop()
 			// The nodes stand in for the depot in all but following a tag.
 			if err := l.round(ctx, resolve, images, wanted); err != nil && ctx.Err() == nil && jobs.RefreshInterval(d) > 0 {
 				p.event(d, corev1.EventTypeWarning, reason.DepotUnavailable, "a tag is not followed for now: "+err.Error())
 			}
-			p.queue.add(client.ObjectKeyFromObject(d))
-		}(d.DeepCopy(), l.stop)
+			p.queue.add(key)
+		}(d.DeepCopy())
 	}
 	if !l.running {
-		return maps.Clone(l.answers), again, true
+		return sooner(again, nextRound), true
 	}
 	begun := slices.ContainsFunc(in.Slices, func(s api.ImageDeliverySlice) bool { return s.Spec.Task == task })
-	return maps.Clone(l.answers), time.Time{}, (begun && len(doubted) == 0) || in.Now.Sub(l.first) >= lookupPatience
+	return again, (begun && len(doubted) == 0) || in.Now.Sub(l.first) >= lookupPatience
+}
+
+// noteUnlisted gives the unlisted names that have not been asked for yet, and forgets those that are listed by now. mu is held.
+func (l *tagLookups) noteUnlisted(wanted []jobs.Lookup, now time.Time) (fresh []jobs.Lookup) {
+	before := l.unlisted
+	l.unlisted = map[api.ImageName]time.Time{}
+	for _, w := range wanted {
+		if !w.Unlisted {
+			continue
+		}
+		until, asked := before[w.Name]
+		if !asked {
+			until, fresh = now.Add(lookupPatience), append(fresh, w)
+		}
+		l.unlisted[w.Name] = until
+	}
+	return fresh
 }
 
 func (p *planning) resolve(ctx context.Context, image depot.Image, known string) (digest string, err error) {
@@ -132,6 +166,14 @@ func (l *tagLookups) pause(wanted []jobs.Lookup, refresh time.Duration) time.Dur
 }
 
 func (l *tagLookups) round(ctx context.Context, resolve Resolver, images depot.Image, wanted []jobs.Lookup) error {
+	err := l.ask(ctx, resolve, images, wanted)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.running, l.ended = false, time.Now()
+	return err
+}
+
+func (l *tagLookups) ask(ctx context.Context, resolve Resolver, images depot.Image, wanted []jobs.Lookup) error {
 	var asking errgroup.Group
 	asking.SetLimit(lookupsAtOnce)
 	for _, w := range wanted {
@@ -139,20 +181,19 @@ func (l *tagLookups) round(ctx context.Context, resolve Resolver, images depot.I
 			image := images
 			image.Name, image.NodesChoice = w.Image, w.Name.FullName != ""
 			digest, err := resolve(ctx, image, w.Known)
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			if w.Unlisted {
+				l.unlisted[w.Name] = time.Time{}
+			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", w.Image, err)
 			}
-			l.mu.Lock()
-			defer l.mu.Unlock()
 			l.answers[w.Name] = digest
 			return nil
 		})
 	}
-	err := asking.Wait()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.running, l.ended = false, time.Now()
-	return err
+	return asking.Wait()
 }
 
 // close may be called on nil.

@@ -77,6 +77,27 @@ func TestTagIsResolvedOnceUnlessItIsFollowed(t *testing.T) {
 	}
 }
 
+func TestAFullNameWaitsSecondsForASilentRegistry(t *testing.T) {
+	kubetest.Run(t, func(t *kubetest.Test) {
+		lookups := planWith(t, func(ctx context.Context) (string, error) {
+			wake.Sleep(ctx, time.Minute)
+			return "", errors.New("stalled")
+		})
+		kubetest.Create(t, "shop", "release", &api.ImageDelivery{Spec: api.ImageDeliverySpec{NodeNames: []string{"a"}, Work: api.Work{Images: []api.Image{"till:1"}}}})
+		t.Pass(2 * lookupPatience)
+		slice := allSlices(t)[0]
+		images := []api.ImageReport{{Phase: api.PhaseRunning, FullName: "shop.example/till:1"}}
+		slice.Status.Nodes = []api.NodeReport{{Name: "a", UID: slice.Spec.Nodes[0].UID, Task: slice.Spec.Task, Revision: 1, Images: images}}
+		t.Must(t.Admin.Status().Update(t.Context(), &slice))
+		t.Pass(lookupPatience - time.Second)
+		early := len(allSlices(t)[0].Spec.FullNames)
+		t.Pass(2 * time.Second)
+		if listed := allSlices(t)[0].Spec.FullNames; early != 0 || len(listed) != 1 || lookups.Load() != 2 {
+			t.Errorf("it listed %d names, and after %d lookups %v", early, lookups.Load(), listed)
+		}
+	})
+}
+
 func TestPanicInALookupLeavesTheTagToTheNodes(t *testing.T) {
 	kubetest.Run(t, func(t *kubetest.Test) {
 		planWith(t, func(context.Context) (string, error) { panic("as the test asks") })

@@ -180,8 +180,7 @@ func (p *planning) decide(ctx context.Context, in jobs.Input) (out jobs.Outcome,
 	if !ready {
 		return out, false, err
 	}
-	var nextLookup time.Time
-	in.Resolved, nextLookup, ready = p.lookUp(ctx, in)
+	nextLookup, ready := p.lookUp(ctx, &in)
 	if !ready {
 		return out, false, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/internal/base/imageref"
@@ -15,8 +16,27 @@ type Needs struct {
 	// Images and Series are those of all tasks, and the next two those of the tasks whose release is not whole.
 	Images, Series                     []string
 	UnfinishedImages, UnfinishedSeries []string
+	// ShortNames are those of unfinished tasks that have yet to find out which images they stand for.
+	ShortNames []string
 	// Known is false unless the node is connected and has its set, since a job may be waiting for it at the hub.
 	Known bool
+}
+
+// among takes each short name for an image of every repository on the node that ends with its own.
+func (n Needs) among(images []*image) Needs {
+	n.Images, n.UnfinishedImages = slices.Clone(n.Images), slices.Clone(n.UnfinishedImages)
+	for _, short := range n.ShortNames {
+		ending, _, _, _ := imageref.Written(short) // The hub has parsed it.
+		for _, im := range images {
+			for _, name := range im.brought {
+				if prefix, ends := strings.CutSuffix(repositoryOf(name), "/"+ending); ends {
+					full := imageref.Full(prefix + "/" + short)
+					n.Images, n.UnfinishedImages = append(n.Images, full), append(n.UnfinishedImages, full)
+				}
+			}
+		}
+	}
+	return n
 }
 
 // surveyed is an image, what uses it, and what may remove it.
@@ -31,7 +51,7 @@ func (s surveyed) prunable() bool { return len(s.brought) > 0 && s.use == messag
 
 // survey decides for each image. It takes the names and IDs of the containers' images.
 func (c catalog) survey(containers []string, needs Needs) (all []surveyed) {
-	running := map[string]bool{}
+	needs, running := needs.among(c.images), map[string]bool{}
 	for _, im := range c.images {
 		// Every Pod uses the pause image, so it says nothing of which release runs.
 		running[im.ID] = im.Labels[pauseLabel] == "" && isAmong(im.Listed, containers)

@@ -92,7 +92,7 @@ func (w *worker) attempt(ctx context.Context, image int) result {
 	started, t := time.Now(), &transfer{worker: w, image: image, place: place, interrupted: slices.Contains(w.entry.interrupted, image)}
 	t.gauge.Changed = wake.New()
 	// An image that is listed and damaged is repaired as it is, which may need no link.
-	if proposed := record.Task.GetImages()[image].GetProposedDigest(); proposed != "" && wanted == "" && !listed {
+	if proposed := record.taskImage(image).GetProposedDigest(); proposed != "" && wanted == "" && !listed {
 		t.edit(func(r *messages.ImageReport) { r.Digest, r.Resolved = proposed, true })
 	}
 	m := newMeter(t, started)

@@ -192,11 +192,11 @@ func (r Record) displacedBy(found imagestore.Presence, image int) bool {
 
 // retain takes an image out of reach of another task's reclaim or series. No success is
 // reported before it has.
-func (w *worker) retain(ctx context.Context, task *messages.Task, image int) bool {
-	if task.GetCheckOnly() || task.GetUpgrade() {
+func (w *worker) retain(ctx context.Context, record Record, image int) bool {
+	if record.Task.GetCheckOnly() || record.Task.GetUpgrade() {
 		return true
 	}
-	err := w.runner.config.Images.Retain(ctx, task.GetImages()[image].GetReference(), Record{Task: task}.origin())
+	err := w.runner.config.Images.Retain(ctx, record.taskImage(image).GetReference(), record.origin())
 	if err != nil {
 		w.log.Warn("cannot shield an image from removal yet", "error", err)
 		wake.Sleep(ctx, runtimePoll)

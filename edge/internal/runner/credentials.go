@@ -8,9 +8,9 @@ import (
 )
 
 // loginsFor gives the image's logins in order, or one nil for an anonymous pull.
-func loginsFor(task *messages.Task, image int) []*messages.Credential {
+func loginsFor(task *messages.Task, image *messages.TaskImage) []*messages.Credential {
 	var logins []*messages.Credential
-	for _, i := range task.GetImages()[image].GetCredentials() {
+	for _, i := range image.GetCredentials() {
 		if int(i) < len(task.GetCredentials()) {
 			logins = append(logins, task.GetCredentials()[i])
 		}

@@ -16,7 +16,7 @@ import (
 
 // root is the digest by which the local source would have an image, if one is known.
 func (r Record) root(image int) digest.Digest {
-	named := r.Task.GetImages()[image]
+	named := r.taskImage(image)
 	root := cmp.Or(imageref.DigestIn(named.GetReference()), r.wanted(image), named.GetProposedDigest())
 	if !imageref.IsDigest(root) {
 		return ""

@@ -58,9 +58,9 @@ func (r Record) holds(image int) bool {
 // Holds reports whether a task keeps or holds an image with some content, or has yet to end with it.
 func Holds(records []store.Record, reference, content string) bool {
 	for _, record := range records {
-		for i, image := range record.Task.GetImages() {
+		for i := range record.Task.GetImages() {
 			r := Record(record)
-			same := image.GetReference() == reference && cmp.Or(r.Report.GetImages()[i].GetDigest(), content) == content
+			same := r.taskImage(i).GetReference() == reference && cmp.Or(r.Report.GetImages()[i].GetDigest(), content) == content
 			if same && (r.Task.GetKeep() || r.holds(i) || !r.Report.Ended()) {
 				return true
 			}
@@ -79,7 +79,7 @@ func (r Record) awaitsRepair() bool {
 func (r Record) heldSince(image int, now time.Time, used []string) int64 {
 	report := r.Report.GetImages()[image]
 	switch since := report.GetHeldSince(); {
-	case !r.holds(image), report.GetPhase() == messages.Phase_PHASE_SUCCEEDED && slices.Contains(used, r.Task.GetImages()[image].GetReference()):
+	case !r.holds(image), report.GetPhase() == messages.Phase_PHASE_SUCCEEDED && slices.Contains(used, r.taskImage(image).GetReference()):
 		return 0
 	case since < earliestTime && now.Unix() >= earliestTime:
 		return now.Unix() // The clock has been set since, which must not use up the hold.
@@ -118,7 +118,7 @@ func (w *worker) whyNotRepair(ctx context.Context, record Record, image int) err
 	case record.Task.GetKeep() || !report.GetRepair():
 	case !record.holds(image) && record.Task.GetStage() != messages.Task_STAGE_OPEN:
 		return fault.New(reason.ImageMissing, "it has left the node since it was delivered").Then("dray retry brings it back, unless a newer release has taken its place")
-	case w.runner.hasYielded(record.Task.GetImages()[image].GetReference()):
+	case w.runner.hasYielded(record.taskImage(image).GetReference()):
 		// Without room for it under the kubelet's threshold, it would only be given up again.
 		if usage, err := w.runner.config.Disk.Usage(ctx); err != nil || usage.OverPressure+roomFor(report) > 0 {
 			return fault.New(reason.InsufficientDisk, "the node's disk is nearly full, so the image was given up before the kubelet would evict a Pod").

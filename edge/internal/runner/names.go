@@ -14,9 +14,19 @@ import (
 // The runtime says which images a short name may stand for. The node reports the one that it is to try, and goes on
 // once its task has that name, since the digest, the depot and the peers are all the hub's to give.
 
+// taskImage gives one of the task's under the name that the node has chosen. While the hub has another, it has no digest and no login.
+func (r Record) taskImage(image int) *messages.TaskImage {
+	given, chosen := r.Task.GetImages()[image], r.Report.GetImages()[image].GetFullName()
+	if chosen == "" || chosen == given.GetReference() {
+		return given
+	}
+	return &messages.TaskImage{Reference: chosen, ShortName: given.GetShortName(), Handlers: given.GetHandlers(), IfNotPresent: given.GetIfNotPresent()}
+}
+
 // searches reports whether an image's full name is still the node's to choose. A repair brings back what it has had.
 func (r Record) searches(image int) bool {
-	return r.Task.GetImages()[image].GetShortName() != "" && !r.Task.GetUpgrade() && !r.Task.GetRetire() && !r.Report.GetImages()[image].GetRepair()
+	task := r.Task
+	return task.GetImages()[image].GetShortName() != "" && !task.GetUpgrade() && !task.GetRetire() && !task.GetPrune() && !r.Report.GetImages()[image].GetRepair()
 }
 
 // named reports whether the task has the name that the node has chosen for an image.
@@ -90,10 +100,14 @@ func (w *worker) rename(image int, name string, why *fault.Error) {
 	})
 }
 
-// isElsewhere reports whether the next registry is to be tried after a final failure.
-// That is so only if neither this node nor another has found the image in this one.
+// isElsewhere reports whether the next registry is to be tried after a final failure. One
+// that has not answered is passed over only if no other node has found the image there.
 func (r Record) isElsewhere(image int, problem *fault.Error) bool {
-	found := cmp.Or(r.Report.GetImages()[image].GetDigest(), fleetDigest(r.Task.GetImages()[image]), r.Task.GetImages()[image].GetProposedDigest())
-	return (found == "" || imageref.DigestIn(r.image(image).Reference) != "") && r.Report.GetImages()[image].GetBytesTotal() == 0 &&
-		fault.IsAny(problem, reason.ImageNotFound, reason.Unauthorized, reason.RegistryUnreachable, reason.DepotUnavailable, reason.PullFailed)
+	named, report := r.taskImage(image), r.Report.GetImages()[image]
+	found := func(digest string) bool { return digest != "" && digest != imageref.DigestIn(named.GetReference()) }
+	if report.GetBytesTotal() > 0 || found(report.GetDigest()) || found(named.GetDigest()) || found(named.GetProposedDigest()) {
+		return false
+	}
+	return fault.IsAny(problem, reason.ImageNotFound, reason.Unauthorized) ||
+		(named.GetReportedDigest() == "" && fault.IsAny(problem, reason.RegistryUnreachable, reason.DepotUnavailable, reason.PullFailed))
 }

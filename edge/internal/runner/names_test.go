@@ -43,11 +43,13 @@ func TestAShortNameIsTriedInEachRegistryUnderTheHubsDigestForThat(t *testing.T) 
 }
 
 func TestAShortNameStaysWithARegistryThatHasIt(t *testing.T) {
-	for _, c := range []struct{ digest, reason string }{{content("shop"), reason.RegistryUnreachable}, {"", reason.SignatureMissing}} {
+	for _, c := range []struct{ digest, reported, reason string }{
+		{content("shop"), "", reason.RegistryUnreachable}, {"", content("one"), reason.RegistryUnreachable}, {"", "", reason.SignatureMissing},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			n := newFakeNode(t)
 			n.fullNames, n.pullErr = []string{inShop, onHub}, failWith(c.reason)
-			if report := n.sendShort(&messages.TaskImage{Reference: inShop, Digest: c.digest}); report.GetPhase() != messages.Phase_PHASE_FAILED || report.GetFullName() != inShop {
+			if report := n.sendShort(&messages.TaskImage{Reference: inShop, Digest: c.digest, ReportedDigest: c.reported}); report.GetPhase() != messages.Phase_PHASE_FAILED || report.GetFullName() != inShop {
 				t.Errorf("after %s it reports %v", c.reason, report)
 			}
 		})
@@ -60,6 +62,41 @@ func TestARuleForAShortNameHoldsInAnyRegistry(t *testing.T) {
 		n.fullNames, n.rules = []string{inShop}, []*messages.SignatureRule{{Images: []string{"docker.io/library/*"}}}
 		if report := n.sendShort(&messages.TaskImage{Reference: inShop}); report.GetReason() != reason.SignatureUnchecked {
 			t.Errorf("it reports %v", report)
+		}
+	})
+}
+
+func TestADeliveredImageKeepsItsNameWhenAHubIsBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFakeNode(t)
+		n.fullNames = []string{inShop}
+		n.sendShort(&messages.TaskImage{Reference: inShop})
+		report := n.sendShort(&messages.TaskImage{Reference: onHub, Digest: content("hub")})
+		if report.GetPhase() != messages.Phase_PHASE_SUCCEEDED || !slices.Equal(n.pulls, []string{inShop}) || !slices.Contains(n.Needs().Images, inShop) {
+			t.Errorf("it reports %v after the pulls %v", report, n.pulls)
+		}
+	})
+}
+
+func TestARollbacksDigestDoesNotEndTheSearch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFakeNode(t)
+		n.fullNames, n.pullErr = []string{inShop, onShip}, failWith(reason.ImageNotFound)
+		if report := n.sendShort(&messages.TaskImage{Reference: inShop, ReportedDigest: n.tag}); report.GetFullName() != onShip {
+			t.Errorf("it reports %v", report)
+		}
+	})
+}
+
+func TestOnlyATaskThatHasYetToSearchNeedsItsShortNames(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFakeNode(t)
+		images := []*messages.TaskImage{{Reference: onHub, ShortName: "till:1"}}
+		n.Replace([]*messages.Task{{Id: "queued", Suspended: true, Images: images}}, false)
+		n.after(time.Minute)
+		prune := Record{Task: &messages.Task{Prune: true, Images: images}, Report: &messages.Report{Images: []*messages.ImageReport{{}}}}
+		if needs := n.Needs(); !slices.Equal(needs.ShortNames, []string{"till:1"}) || prune.searches(0) {
+			t.Errorf("it needs %+v", needs)
 		}
 	})
 }

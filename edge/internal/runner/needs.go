@@ -27,7 +27,7 @@ func (r Record) origin() imagegc.Origin {
 func (r Record) succeeded() (references []string) {
 	for i, image := range r.Report.GetImages() {
 		if image.GetPhase() == messages.Phase_PHASE_SUCCEEDED {
-			references = append(references, r.Task.GetImages()[i].GetReference())
+			references = append(references, r.taskImage(i).GetReference())
 		}
 	}
 	return references
@@ -48,9 +48,13 @@ func (r *Runner) Needs() (n imagegc.Needs) {
 		// A task that has ended wants only the images that it holds.
 		open := e.Task.GetStage() == messages.Task_STAGE_OPEN
 		unfinished := open && !e.whole() && e.pulls()
-		for i, image := range e.Task.GetImages() {
+		for i, report := range e.Report.GetImages() {
 			if !open && !e.holds(i) {
 				continue
+			}
+			image := e.taskImage(i)
+			if e.searches(i) && report.GetPhase() == messages.Phase_PHASE_PENDING {
+				n.ShortNames = append(n.ShortNames, image.GetShortName())
 			}
 			n.Images = append(n.Images, image.GetReference())
 			if unfinished {
@@ -105,6 +109,6 @@ func (r *Runner) endImports(references []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.drop(func(e *entry) bool {
-		return e.imported() && slices.Contains(references, e.Task.GetImages()[0].GetReference())
+		return e.imported() && slices.Contains(references, e.taskImage(0).GetReference())
 	})
 }

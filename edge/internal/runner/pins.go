@@ -21,7 +21,7 @@ const (
 
 // pin pins an image that its task keeps or holds, and notes in the report whether it is.
 func (w *worker) pin(ctx context.Context, record Record, image int) {
-	reference, pinned := record.Task.GetImages()[image].GetReference(), false
+	reference, pinned := record.taskImage(image).GetReference(), false
 	if record.Task.GetKeep() || (record.holds(image) && !w.runner.hasYielded(reference)) {
 		var err error
 		if pinned, err = w.runner.config.Images.Pin(ctx, reference); err != nil {
@@ -81,8 +81,8 @@ func (r *Runner) wantPins() (kept, held []string) {
 	defer r.mu.Unlock()
 	since := map[string]int64{}
 	for _, e := range r.entries {
-		for i, image := range e.Task.GetImages() {
-			switch report, name := e.Report.GetImages()[i], image.GetReference(); {
+		for i, report := range e.Report.GetImages() {
+			switch name := e.taskImage(i).GetReference(); {
 			case e.Task.GetKeep():
 				kept = append(kept, name)
 			case e.holds(i) && report.GetPhase() == messages.Phase_PHASE_SUCCEEDED:

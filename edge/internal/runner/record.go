@@ -71,7 +71,7 @@ func Digests(records []store.Record) []string {
 }
 
 func (r Record) image(i int) imagestore.Image {
-	named := r.Task.GetImages()[i]
+	named := r.taskImage(i)
 	image := imagestore.Image{Reference: named.GetReference(), ShortName: named.GetShortName(), AnyPlatform: r.Task.GetAnyPlatform(), Handlers: named.GetHandlers()}
 	if handler := r.Task.GetSandbox().GetAnnotations()[messages.HandlerAnnotation]; handler != "" {
 		image.Handlers = append(slices.Clip(image.Handlers), handler)
@@ -81,13 +81,13 @@ func (r Record) image(i int) imagestore.Image {
 
 // always reports whether the registry is to be asked even if the node has an image of that name.
 func (r Record) always(image int) bool {
-	return r.Task.GetAlwaysPull() && !r.Task.GetImages()[image].GetIfNotPresent()
+	return r.Task.GetAlwaysPull() && !r.taskImage(image).GetIfNotPresent()
 }
 
 // wanted is the digest that an image may be fetched by, if one is known yet: the fleet's, or else
 // the one that this node has resolved. What other nodes report counts once this node has found the same.
 func (r Record) wanted(image int) string {
-	named, report := r.Task.GetImages()[image], r.Report.GetImages()[image]
+	named, report := r.taskImage(image), r.Report.GetImages()[image]
 	if named.GetDigest() != "" {
 		return named.GetDigest()
 	}
@@ -99,7 +99,7 @@ func (r Record) wanted(image int) string {
 
 // required is the digest that an image must end with, if one is known yet.
 func (r Record) required(image int) string {
-	named := r.Task.GetImages()[image]
+	named := r.taskImage(image)
 	return cmp.Or(imageref.DigestIn(named.GetReference()), fleetDigest(named), r.wanted(image))
 }
 
@@ -110,13 +110,13 @@ func fleetDigest(image *messages.TaskImage) string {
 // overruled reports whether the fleet has settled on other content than the
 // image's report is about.
 func (r Record) overruled(image int) bool {
-	fleet, report := fleetDigest(r.Task.GetImages()[image]), r.Report.GetImages()[image]
+	fleet, report := fleetDigest(r.taskImage(image)), r.Report.GetImages()[image]
 	return fleet != "" && fleet != report.GetDigest() && (report.GetDigest() != "" || report.GetPhase().Ended())
 }
 
 // checkDigests fails unless each digest that the hub has sent for an image, or the store has kept, fits its name.
 func (r Record) checkDigests(image int) error {
-	named := r.Task.GetImages()[image]
+	named := r.taskImage(image)
 	for _, digest := range []string{named.GetDigest(), named.GetProposedDigest(), named.GetReportedDigest(), r.wanted(image)} {
 		if digest != "" && !imageref.Fits(named.GetReference(), digest) {
 			return fault.New(reason.InvalidImage, "the task has the digest %.80q, which this name cannot stand for", digest).

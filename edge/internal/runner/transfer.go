@@ -42,7 +42,7 @@ func (t *transfer) run(ctx context.Context) error {
 // withLogins tries each matching login, as the kubelet does, until one is accepted.
 func (t *transfer) withLogins(try func(pull.Request) error) (err error) {
 	record := t.worker.snapshot()
-	named := record.Task.GetImages()[t.image]
+	named := record.taskImage(t.image)
 	request := pull.Request{
 		Request: imagestore.Request{
 			Image:   record.image(t.image),
@@ -60,7 +60,7 @@ func (t *transfer) withLogins(try func(pull.Request) error) (err error) {
 	if record.imported() {
 		request.Task = ""
 	}
-	for _, request.Login = range loginsFor(record.Task, t.image) {
+	for _, request.Login = range loginsFor(record.Task, named) {
 		request.Digest = cmp.Or(request.Digest, t.gauge.Progress().Digest)
 		// Some registries hide a repository from a login that may not read it.
 		if err = try(request); !fault.IsAny(err, reason.Unauthorized, reason.ImageNotFound, reason.DigestUnavailable) {

@@ -89,7 +89,7 @@ func (w *worker) deliver(ctx context.Context, image int, early bool) {
 		switch {
 		case ctx.Err() != nil:
 			return
-		case result.err == nil && !w.retain(ctx, w.snapshot().Task, image):
+		case result.err == nil && !w.retain(ctx, w.snapshot(), image):
 			continue
 		case result.err == nil:
 			w.entry.noted = nil
@@ -130,7 +130,7 @@ func (w *worker) deliver(ctx context.Context, image int, early bool) {
 			r.Effort = next.effort
 			r.editImage(image, because(messages.Phase_PHASE_RUNNING, problem))
 		})
-		w.log.Debug("will try again", "image", record.Task.GetImages()[image].GetReference(), "in", next.wait, "cause", problem)
+		w.log.Debug("will try again", "image", record.taskImage(image).GetReference(), "in", next.wait, "cause", problem)
 		w.past[image] = next.history
 		if !reason.IsHold(problem.Reason) {
 			unheld = nil
@@ -190,7 +190,7 @@ func (w *worker) end(image int, edit func(*messages.ImageReport)) {
 		r.editImage(image, edit)
 		ended = *r
 	})
-	log, report := w.log.With("image", ended.Task.GetImages()[image].GetReference()), ended.Report.GetImages()[image]
+	log, report := w.log.With("image", ended.taskImage(image).GetReference()), ended.Report.GetImages()[image]
 	w.runner.config.Settled()
 	switch {
 	case ended.Task.GetPrune(), ended.Task.GetRetire():

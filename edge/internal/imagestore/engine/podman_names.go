@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -46,7 +47,7 @@ func readShortNames(configDirs []string, cacheDir string) (shortNames, error) {
 		var next shortNames
 		data, err := os.ReadFile(file)
 		if err == nil {
-			err = toml.Unmarshal(data, &next)
+			err = toml.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &next) // Podman's parser skips that mark too.
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return settings, fault.New(reason.InvalidImage, "edgecore cannot read %s for Podman's short names (%v)", file, err).Then("mend that file, or " + writeInFull)
@@ -72,9 +73,11 @@ func (s shortNames) candidates(name string, search []string) (names []string) {
 // choose gives the full names to try. local are those of the image that Podman finds for the name now, if any.
 // Where Podman itself would find none or would ask, Docker Hub's image is the answer if it can be.
 func (s shortNames) choose(name string, candidates, local []string) ([]string, error) {
-	onHub, names := imageref.Full(name), make([]string, len(candidates))
-	for i, candidate := range candidates {
-		names[i] = imageref.Full(candidate)
+	onHub, names := imageref.Full(name), []string(nil)
+	for _, candidate := range candidates {
+		if full := imageref.Full(candidate); !slices.Contains(names, full) {
+			names = append(names, full)
+		}
 	}
 	// Podman goes on with the name of an image that it has, which may be any that ends with the short one.
 	ref, _ := imageref.Parse("localhost/" + name) // The hub has parsed it.

@@ -17,6 +17,7 @@ func TestAShortNameMeansWhatPodmanWouldPull(t *testing.T) {
 		{"maps:2", "enforcing", "a.example b.example", "", "[shop.example/geo/maps:2]"},
 		{"maps:2" + at, "", "", "", "[shop.example/geo/maps" + at + "]"},
 		{"x/till:1", "", "a.example docker.io", "", "[a.example/x/till:1 docker.io/x/till:1]"},
+		{"till:1", "", "a.example docker.io a.example index.docker.io", "", "[a.example/till:1 docker.io/library/till:1]"},
 		{"till:1", "enforcing", "a.example", "", "[a.example/till:1]"},
 		{"till:1", "enforcing", "a.example docker.io", "", "[docker.io/library/till:1]"},
 		{"till:1", "enforcing", "a.example b.example", "", "Podman would ask"},
@@ -47,7 +48,7 @@ func TestPodmansFilesAreLaidOverEachOther(t *testing.T) {
 	}
 	if have := read(map[string]string{
 		"etc/registries.conf":           "short-name-mode = 'enforcing'\naliases = {a = 'etc', b = 'etc', c = 'etc', d = 'etc'}",
-		"etc/registries.conf.d/1.conf":  "[aliases]\r\n'b' = 'drop-in'\r\nc = 'drop-in'",
+		"etc/registries.conf.d/1.conf":  "\ufeff[aliases]\r\n'b' = 'drop-in'\r\nc = 'drop-in'",
 		"user/registries.conf.d/0.conf": "aliases = {c = 'user'}",
 		"cache/short-name-aliases.conf": "aliases = {d = 'chosen'}",
 	}); have != "{enforcing map[a:etc b:drop-in c:user d:chosen]} <nil>" {

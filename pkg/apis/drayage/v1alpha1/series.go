@@ -19,6 +19,12 @@ type Rollback struct {
 	// +listType=atomic
 	// +optional
 	Images []ImageDigest `json:"images,omitempty"`
+
+	// FullNames are what some nodes' Podman took the short names for, each with its own digest. Under any other, the one in images counts.
+	// +kubebuilder:validation:MaxItems=100
+	// +listType=atomic
+	// +optional
+	FullNames []ImageDigest `json:"fullNames,omitempty"`
 }
 
 // ImageDigest is an image and its content.
@@ -68,6 +74,11 @@ type ReleaseRecord struct {
 	// Images of the release.
 	// +listType=atomic
 	Images []RecordedImage `json:"images"`
+
+	// FullNames are what some nodes' Podman has taken the short names for.
+	// +listType=atomic
+	// +optional
+	FullNames []RecordedImage `json:"fullNames,omitempty"`
 
 	// PullSecrets are as in its spec.
 	// +listType=atomic

@@ -1199,6 +1199,11 @@ func (in *ReleaseRecord) DeepCopyInto(out *ReleaseRecord) {
 		*out = make([]RecordedImage, len(*in))
 		copy(*out, *in)
 	}
+	if in.FullNames != nil {
+		in, out := &in.FullNames, &out.FullNames
+		*out = make([]RecordedImage, len(*in))
+		copy(*out, *in)
+	}
 	if in.PullSecrets != nil {
 		in, out := &in.PullSecrets, &out.PullSecrets
 		*out = make([]PullSecret, len(*in))
@@ -1284,6 +1289,11 @@ func (in *Rollback) DeepCopyInto(out *Rollback) {
 	*out = *in
 	if in.Images != nil {
 		in, out := &in.Images, &out.Images
+		*out = make([]ImageDigest, len(*in))
+		copy(*out, *in)
+	}
+	if in.FullNames != nil {
+		in, out := &in.FullNames, &out.FullNames
 		*out = make([]ImageDigest, len(*in))
 		copy(*out, *in)
 	}
