@@ -75,7 +75,7 @@ func TestOnlyAnotherNameForTheSameShortNameAndTagCounts(t *testing.T) {
 	}{
 		{"till:1", "shop.example/apps/till:1", true, true},
 		{"till:1", "shop.example/payroll:1", true, false},
-		{"till:1", "shop.example/untill:1", true, false},
+		{"till:1", "shop.example/old-till:1", true, false},
 		{"till:1", "docker.io/library/till:1", false, false},
 		{"till:1", "shop.example/till:2", false, false},
 		{"till:1", "other/till:1", false, false},

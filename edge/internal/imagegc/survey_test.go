@@ -286,7 +286,7 @@ func TestWhatMayRemoveAnImage(t *testing.T) {
 }
 
 func TestAShortNameThatIsNotResolvedYetNeedsEachImageThatItMayBe(t *testing.T) {
-	images := []*image{{brought: []string{"a.example/shop/till:1", "b.example/till:0", "b.example/untill:1"}}}
+	images := []*image{{brought: []string{"a.example/shop/till:1", "b.example/till:0", "b.example/old-till:1"}}}
 	if have := (Needs{ShortNames: []string{"till:1"}}).among(images); !slices.Equal(have.Images, []string{"a.example/shop/till:1", "b.example/till:1"}) {
 		t.Errorf("it needs %v", have.Images)
 	}
