@@ -88,6 +88,7 @@ func ownRecord(in Input, history []api.ReleaseRecord) (_ api.ReleaseRecord, deli
 		return record, false
 	}
 	contents, common := storedContents(slices.DeleteFunc(slices.Clone(in.Slices), func(s api.ImageDeliverySlice) bool { return s.Spec.Task != task })), commonDigests(succeeded)
+	record.FullNames = nil
 	for i := range record.Images {
 		record.Images[i].Digest = ""
 	}
@@ -103,10 +104,18 @@ func ownRecord(in Input, history []api.ReleaseRecord) (_ api.ReleaseRecord, deli
 		if _, anyOwn := common[api.ImageName{Image: name.Image}]; !anyOwn {
 			own.Digest = cmp.Or(own.Digest, digest)
 		}
-		if digest != "" && len(record.FullNames) < maxFullNames {
+		if digest != "" {
 			record.FullNames = append(record.FullNames, api.RecordedImage{ImageDigest: api.ImageDigest{Image: name.FullName, Digest: digest}, Confirmed: confirmed})
 		}
 	}
+	// A full name under which no node has succeeded yet has its digest all the same.
+	for _, name := range slices.SortedFunc(maps.Keys(contents), api.ImageName.Compare) {
+		b := bindingOf(name.FullName, contents[name])
+		if _, delivered := common[name]; !delivered && name.FullName != "" && b.digest() != "" {
+			record.FullNames = append(record.FullNames, api.RecordedImage{ImageDigest: api.ImageDigest{Image: name.FullName, Digest: b.digest()}, Confirmed: b.Reported == ""})
+		}
+	}
+	record.FullNames = record.FullNames[:min(len(record.FullNames), maxFullNames)]
 	return record, true
 }
 
@@ -138,7 +147,9 @@ func RecordOf(d *api.ImageDelivery) api.ReleaseRecord {
 	}
 	digests := map[string]string{}
 	for _, resolved := range d.Status.Images {
-		digests[resolved.Image] = resolved.Digest
+		if digests[resolved.Image] = resolved.Digest; rollbackOf(d) == nil && !slices.Contains(work.Images, api.Image(resolved.Image)) {
+			record.FullNames = append(record.FullNames, api.RecordedImage{ImageDigest: api.ImageDigest(resolved)})
+		}
 	}
 	if rollback := rollbackOf(d); rollback != nil {
 		record.Withdraws, record.Restores, digests = rollback.From, rollback.To, restoredDigests(d)

@@ -167,3 +167,14 @@ func TestAFullNameIsListedOnceTheDepotHasHadItsSay(t *testing.T) {
 		t.Errorf("the node is told %+v", b)
 	}
 }
+
+func TestAReleaseRecordsAFullNameBeforeAnyNodeHasIt(t *testing.T) {
+	c := newCloud(2, inSeries).depotSays("hub")
+	c.Resolved[api.ImageName{FullName: inShop}] = content("shop")
+	want := api.ImageDigest{Image: inShop, Digest: content("shop")}
+	early := RecordOf(c.chooses("n0001", inShop).Delivery).FullNames
+	later := c.say("n0000", pulled("hub")).Delivery.Status.Release.History[0].FullNames
+	if len(early) != 1 || early[0].ImageDigest != want || len(later) != 1 || later[0].ImageDigest != want || !later[0].Confirmed {
+		t.Errorf("it records %v, and then %v", early, later)
+	}
+}

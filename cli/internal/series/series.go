@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"drayage.dev/drayage/internal/base/imageref"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 )
@@ -73,7 +74,20 @@ func ownImages(r api.ReleaseRecord) (images []api.ImageDigest) {
 
 // sameContent passes over a full name that only one has, since that depends on which nodes were there.
 func sameContent(a, b api.ReleaseRecord) bool {
-	return slices.Equal(ownImages(a), ownImages(b)) && !slices.ContainsFunc(a.FullNames, func(x api.RecordedImage) bool {
-		return slices.ContainsFunc(b.FullNames, func(y api.RecordedImage) bool { return x.Image == y.Image && x.Digest != y.Digest })
+	shared := false
+	for _, x := range a.FullNames {
+		for _, y := range b.FullNames {
+			if x.Image == y.Image && x.Digest != y.Digest {
+				return false
+			}
+			shared = shared || x.Image == y.Image
+		}
+	}
+	// A short name that no node has under Docker Hub's is recorded with the digest of one of its full names.
+	ofFullName := func(r api.ReleaseRecord, image api.ImageDigest) bool {
+		return imageref.IsShort(image.Image) && slices.ContainsFunc(r.FullNames, func(full api.RecordedImage) bool { return full.Digest == image.Digest })
+	}
+	return slices.EqualFunc(ownImages(a), ownImages(b), func(x, y api.ImageDigest) bool {
+		return x == y || (x.Image == y.Image && shared && (ofFullName(a, x) || ofFullName(b, y)))
 	})
 }

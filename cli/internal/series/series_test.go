@@ -186,3 +186,24 @@ func TestRetirementFindsNodesWhoseDeliveriesAreGoneAndOnlyInItsNamespace(t *test
 		t.Errorf("have %+v and %v: %v", d.Spec, theirs.Nodes, err)
 	}
 }
+
+func TestReleasesOfAShortNameAreComparedUnderTheFullNamesThatBothHave(t *testing.T) {
+	// A record is written as the short name's digest, and then as NAME=DIGEST for each full name.
+	recordOf := func(text string) api.ReleaseRecord {
+		words := strings.Fields(text)
+		record := api.ReleaseRecord{Images: []api.RecordedImage{{ImageDigest: api.ImageDigest{Image: "till:1", Digest: words[0]}}}}
+		for _, word := range words[1:] {
+			name, digest, _ := strings.Cut(word, "=")
+			record.FullNames = append(record.FullNames, api.RecordedImage{ImageDigest: api.ImageDigest{Image: name, Digest: digest}})
+		}
+		return record
+	}
+	for pair, want := range map[[2]string]bool{
+		{"1 a=1 b=2", "2 b=2"}: true, {"hub a=1", "hub"}: true, {"1 a=1", "1 b=1"}: true,
+		{"hub a=1", "hub a=2"}: false, {"hub a=1", "moved a=1"}: false, {"1 a=1", "2 b=2"}: false,
+	} {
+		if sameContent(recordOf(pair[0]), recordOf(pair[1])) != want {
+			t.Errorf("%q are the same: %t", pair, !want)
+		}
+	}
+}

@@ -51,7 +51,7 @@ func (s surveyed) prunable() bool { return len(s.brought) > 0 && s.use == messag
 
 // survey decides for each image. It takes the names and IDs of the containers' images.
 func (c catalog) survey(containers []string, needs Needs) (all []surveyed) {
-	needs, running := needs.among(c.images), map[string]bool{}
+	running := map[string]bool{}
 	for _, im := range c.images {
 		// Every Pod uses the pause image, so it says nothing of which release runs.
 		running[im.ID] = im.Labels[pauseLabel] == "" && isAmong(im.Listed, containers)
@@ -124,6 +124,9 @@ func (r *Remover) survey(ctx context.Context, inSeries bool) (all []surveyed, ne
 		c := readCatalog(listed)
 		if err != nil || (inSeries && !slices.ContainsFunc(c.images, func(im *image) bool { return len(im.series) > 0 })) {
 			return catalog{}, err
+		}
+		if images.Info().Searches {
+			needs = needs.among(c.images)
 		}
 		containers, err := images.InUse(ctx)
 		if decided = err == nil; decided {

@@ -108,6 +108,8 @@ func (r Record) isElsewhere(image int, problem *fault.Error) bool {
 	if report.GetBytesTotal() > 0 || found(report.GetDigest()) || found(named.GetDigest()) || found(named.GetProposedDigest()) {
 		return false
 	}
+	// A rollback has a digest for every name, which no node need have found there.
+	foundByOthers := named.GetReportedDigest() != "" && r.Task.GetWithdraws() == ""
 	return fault.IsAny(problem, reason.ImageNotFound, reason.Unauthorized) ||
-		(named.GetReportedDigest() == "" && fault.IsAny(problem, reason.RegistryUnreachable, reason.DepotUnavailable, reason.PullFailed))
+		(!foundByOthers && fault.IsAny(problem, reason.RegistryUnreachable, reason.DepotUnavailable, reason.PullFailed))
 }

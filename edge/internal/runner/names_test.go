@@ -79,13 +79,16 @@ func TestADeliveredImageKeepsItsNameWhenAHubIsBehind(t *testing.T) {
 }
 
 func TestARollbacksDigestDoesNotEndTheSearch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := newFakeNode(t)
-		n.fullNames, n.pullErr = []string{inShop, onShip}, failWith(reason.ImageNotFound)
-		if report := n.sendShort(&messages.TaskImage{Reference: inShop, ReportedDigest: n.tag}); report.GetFullName() != onShip {
-			t.Errorf("it reports %v", report)
-		}
-	})
+	for _, why := range []string{reason.ImageNotFound, reason.RegistryUnreachable} {
+		synctest.Test(t, func(t *testing.T) {
+			n := newFakeNode(t)
+			n.fullNames, n.pullErr = []string{inShop, onShip}, failWith(why)
+			n.Replace([]*messages.Task{{Id: "t", Withdraws: "bad", Images: []*messages.TaskImage{{Reference: inShop, ShortName: "till:1", ReportedDigest: n.tag}}}}, false)
+			if report := n.after(time.Minute).GetImages()[0]; report.GetFullName() != onShip {
+				t.Errorf("after %s it reports %v", why, report)
+			}
+		})
+	}
 }
 
 func TestOnlyATaskThatHasYetToSearchNeedsItsShortNames(t *testing.T) {

@@ -82,12 +82,22 @@ func (u unpacked) intact(ctx context.Context, copied ...unpacked) (bool, error) 
 	}
 	defer func() { _ = root.Close() }() // It was only read.
 	lost := map[string]bool{}
+	// In a copy, a later entry may reach a file through a link to its directory. Such a file has that entry's base name and size.
+	type look struct {
+		base string
+		size int64
+	}
+	lookalikes := map[look]string{}
 	check := func(layer unpacked, damaged func(*os.Root, string, int64) bool) error {
 		return layer.each(ctx, false, func(l line) error {
 			// A later entry replaces one of the same name, and a whiteout is not unpacked as a file.
 			name := l.path()
+			delete(lost, lookalikes[look{filepath.Base(name), l.Size}])
 			if delete(lost, name); l.Size > 0 && !strings.Contains(name, "/.wh.") && damaged(root, name, l.Size) {
 				lost[name] = true
+				if info, err := root.Lstat(name); err == nil && info.Size() > 0 && layer != u {
+					lookalikes[look{info.Name(), info.Size()}] = name
+				}
 			}
 			return nil
 		})

@@ -48,6 +48,7 @@ func TestACopyOfALowerLayersFileMayBeGoneButNotCutShort(t *testing.T) {
 		{`{"type":1,"name":"data","size":1000000}`, ``}:                                true,
 		{`{"type":1,"name":"link/a","size":9}`, ``}:                                    true,
 		{`{"type":1,"name":"data/a","size":9}`, `{"type":1,"name":"data/a","size":5}`}: true,
+		{`{"type":1,"name":"data/a","size":9}`, `{"type":1,"name":"link/a","size":5}`}: true,
 		{`{"type":1,"name":"data/a","size":9}`, ``}:                                    false,
 	} {
 		top := layerWith(t, listings[1])
