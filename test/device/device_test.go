@@ -339,6 +339,14 @@ func (s *shop) collectionByDisk() {
 	if !s.has(held) {
 		s.t.Fatal("the held image has not been the last to go")
 	}
+	// The same collection takes other images too, and containerd frees their room later. That would undo the next ballast.
+	free, since := "", time.Now()
+	s.await("the disk to settle", func() (string, bool) {
+		if now := s.run("df --block-size=4M --output=avail /"); now != free {
+			free, since = now, time.Now()
+		}
+		return free, time.Since(since) > 30*time.Second
+	})
 	fill("more-ballast")
 	s.awaitGone(held)
 	s.awaitReady("held", "^False.*given up before the kubelet would evict")

@@ -122,7 +122,7 @@ func (m *machine) await(what string, check func() (state string, ok bool)) {
 			return
 		}
 		if time.Now().After(end) || !wake.Sleep(m.t.Context(), time.Second) {
-			journal, _ := m.try("journalctl --boot --lines 80 --unit drayage-edgecore --unit kubelet | cut -c-400")
+			journal, _ := m.try("df /; journalctl --boot --unit drayage-edgecore --unit kubelet | grep -v NetworkPluginNotReady | tail -n 80 | cut -c-400")
 			m.t.Fatalf("gave up waiting for %s: %s\n%s", what, state, journal)
 		}
 	}
