@@ -277,14 +277,14 @@ func resolvedImages(planned []api.ImageDeliverySlice, states []NodeState) (image
 	if len(planned) == 0 {
 		return nil
 	}
-	work, fullNames := &planned[0].Spec.Work, 0
+	spec, fullNames := &planned[0].Spec, 0
 	for _, content := range contentsInUse(planned) {
 		if content.FullName != "" {
 			if fullNames++; fullNames > maxFullNames {
 				continue
 			}
 		}
-		name, i := cmp.Or(content.FullName, string(work.Images[content.Image])), content.Image
+		name, i := spec.NameOf(content.ImageName), content.Image
 		digest := bindingOf(name, content).digest()
 		if digest != "" && !slices.ContainsFunc(states, func(node NodeState) bool {
 			return i < len(node.Images) && node.Images[i].FullName == content.FullName && node.Images[i].Phase == api.PhaseSucceeded && node.Images[i].Digest != digest

@@ -82,12 +82,12 @@ func ownRecord(in Input, history []api.ReleaseRecord) (_ api.ReleaseRecord, deli
 		}
 		return record, true
 	}
-	states, task := States(d, in.Slices), TaskID(d)
+	states := States(d, in.Slices)
 	succeeded := slices.DeleteFunc(slices.Clone(states), func(node NodeState) bool { return node.Phase != api.PhaseSucceeded })
 	if len(succeeded) == 0 || (len(succeeded) < len(states) && onlyCanaries(in, succeeded)) {
 		return record, false
 	}
-	contents, common := storedContents(slices.DeleteFunc(slices.Clone(in.Slices), func(s api.ImageDeliverySlice) bool { return s.Spec.Task != task })), commonDigests(succeeded)
+	contents, common := storedContents(currentSlices(in)), commonDigests(succeeded)
 	record.FullNames = nil
 	for i := range record.Images {
 		record.Images[i].Digest = ""

@@ -154,9 +154,8 @@ func storedContents(all []api.ImageDeliverySlice) map[api.ImageName]api.Content 
 	return contents
 }
 
-// setContents gives a spec those of the job's own names, and of some others.
-func setContents(spec *api.ImageDeliverySliceSpec, contents map[api.ImageName]api.Content, others []api.ImageName) {
-	spec.Digests, spec.Resolutions, spec.FullNames = nil, nil, nil
+// setOwnContents gives a new spec those of the job's own names.
+func setOwnContents(spec *api.ImageDeliverySliceSpec, contents map[api.ImageName]api.Content) {
 	for i := range spec.Work.Images {
 		own := contents[api.ImageName{Image: i}]
 		spec.Digests, spec.Resolutions = append(spec.Digests, own.Digest), append(spec.Resolutions, own.Resolution)
@@ -166,11 +165,6 @@ func setContents(spec *api.ImageDeliverySliceSpec, contents map[api.ImageName]ap
 	}
 	if !slices.ContainsFunc(spec.Resolutions, func(r api.Resolution) bool { return r != api.Resolution{} }) {
 		spec.Resolutions = nil
-	}
-	for _, name := range others {
-		content := contents[name]
-		content.ImageName = name
-		spec.FullNames = append(spec.FullNames, content)
 	}
 }
 

@@ -93,6 +93,12 @@ func Plan(in Input) Outcome {
 	return out
 }
 
+// currentSlices leaves out those of earlier tasks.
+func currentSlices(in Input) []api.ImageDeliverySlice {
+	task := TaskID(in.Delivery)
+	return slices.DeleteFunc(slices.Clone(in.Slices), func(s api.ImageDeliverySlice) bool { return s.Spec.Task != task })
+}
+
 // Refuse ends a delivery that cannot run, and withdraws its tasks.
 func Refuse(in Input, why, message string) Outcome {
 	status := api.ImageDeliveryStatus{Phase: api.PhaseFailed, Reason: why, Message: message}

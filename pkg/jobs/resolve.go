@@ -27,8 +27,7 @@ type Lookup struct {
 // Lookups lists the images of a delivery that wait for the depot's word, and those whose tags it follows.
 func Lookups(in Input) (lookups []Lookup) {
 	d := in.Delivery
-	work, task := workOf(d), TaskID(d)
-	current := slices.DeleteFunc(slices.Clone(in.Slices), func(s api.ImageDeliverySlice) bool { return s.Spec.Task != task })
+	work, current := workOf(d), currentSlices(in)
 	spec := &api.ImageDeliverySliceSpec{Work: work}
 	contents := spec.Contents()
 	if len(current) > 0 {

@@ -43,11 +43,13 @@ func split(in Input, existing []api.ImageDeliverySlice, selected []string) []api
 	d := in.Delivery
 	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d), RetryFailed: d.Spec.RetryFailed}
 	// After the verdict, no late node may change what the others must have.
-	contents := storedContents(existing)
-	if !Finished(d) || len(existing) == 0 {
+	var contents map[api.ImageName]api.Content
+	if Finished(d) && len(existing) > 0 {
+		contents = storedContents(existing)
+	} else {
 		contents = fixDigests(spec.Work.Images, existing, in)
 	}
-	setContents(&spec, contents, nil)
+	setOwnContents(&spec, contents)
 	unplaced := make(map[string]bool, len(selected))
 	for _, name := range selected {
 		unplaced[name] = true
@@ -58,7 +60,12 @@ func split(in Input, existing []api.ImageDeliverySlice, selected []string) []api
 	for i := range out {
 		byName[out[i].Name] = i
 		out[i].Spec = spec
-		setContents(&out[i].Spec, contents, slices.DeleteFunc(namesToList(&existing[i]), func(name api.ImageName) bool { return in.Resolving[name] }))
+		for _, name := range namesToList(&existing[i]) {
+			if content := contents[name]; !in.Resolving[name] {
+				content.ImageName = name
+				out[i].Spec.FullNames = append(out[i].Spec.FullNames, content)
+			}
+		}
 		for _, member := range existing[i].Spec.Nodes {
 			if unplaced[member.Name] {
 				delete(unplaced, member.Name)

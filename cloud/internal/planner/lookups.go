@@ -71,9 +71,9 @@ func (p *planning) lookUp(ctx context.Context, in *jobs.Input) (again time.Time,
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	images, key := depot.Image{Namespace: d.Namespace, Task: task, Secrets: d.Spec.PullSecrets}, client.ObjectKeyFromObject(d)
-	resolve := restoring(p.resolve, jobs.ConfirmedDigests(*in))
 	// A node's full name is asked for at once, and keeps only that node waiting.
 	if fresh := l.noteUnlisted(wanted, in.Now); len(fresh) > 0 {
+		resolve := restoring(p.resolve, jobs.ConfirmedDigests(*in))
 		go func() {
 			_ = l.ask(ctx, resolve, images, fresh) // The rounds try it again.
 			p.queue.add(key)
@@ -94,6 +94,7 @@ func (p *planning) lookUp(ctx context.Context, in *jobs.Input) (again time.Time,
 		for i, w := range wanted {
 			wanted[i].Known = cmp.Or(w.Known, l.answers[w.Name]) // With no nodes, there is no slice to keep it.
 		}
+		resolve := restoring(p.resolve, jobs.ConfirmedDigests(*in))
 		go func(d *api.ImageDelivery) {
 			defer stop()
 			// The nodes stand in for the depot in all but following a tag.

@@ -91,16 +91,24 @@ func TestContainerd(t *testing.T) {
 		_ = syscall.Unmount(store.Described.Dir, 0) // Otherwise the test's own clean-up fails.
 	})
 	for _, namespace := range []string{ctrd.CRINamespace, "default"} {
-		node, err := noderuntime.Dial(noderuntime.Options{Endpoint: endpoint, Namespace: namespace}, slog.New(slog.DiscardHandler))
-		if err == nil {
-			t.Cleanup(func() { _ = node.Close() })
-			subject.Store, err = node.Detect(t.Context())
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		subject.Store = detect(t, noderuntime.Options{Endpoint: endpoint, Namespace: namespace})
 		t.Run("in "+namespace, func(t *testing.T) { storetest.RunSuite(t, subject) })
 	}
+}
+
+// detect gives the store that edgecore would choose.
+func detect(t *testing.T, options noderuntime.Options) imagestore.Store {
+	t.Helper()
+	node, err := noderuntime.Dial(options, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = node.Close() })
+	store, err := node.Detect(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return store
 }
 
 func newRegistry(t *testing.T) *httptest.Server {

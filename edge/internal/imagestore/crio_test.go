@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -16,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/containerd/platforms"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -97,28 +95,17 @@ func TestEnginesPodmanServesAFakeCRIO(t *testing.T) {
 	e := startEngine(t, enginetest.Podman, host.Listener.Addr().String())
 	t.Setenv("HOME", e.Home)
 	socket, policies := filepath.Join(e.Dir, "crio.sock"), t.TempDir()
-	detect := func(endpoint, podman string) imagestore.Store {
-		node, err := noderuntime.Dial(noderuntime.Options{Endpoint: endpoint, PodmanHost: podman, Spool: filepath.Join(e.Dir, "spool")}, slog.New(slog.DiscardHandler))
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = node.Close() })
-		store, err := node.Detect(t.Context())
-		if err != nil {
-			t.Fatal(err)
-		}
-		return store
+	storeAt := func(endpoint, podman string) imagestore.Store {
+		return detect(t, noderuntime.Options{Endpoint: endpoint, PodmanHost: podman, Spool: filepath.Join(e.Dir, "spool")})
 	}
-	crio := &fakeCRIO{podman: detect(e.Socket, "")}
+	crio := &fakeCRIO{podman: storeAt(e.Socket, "")}
 	crio.serve(t, socket, policies)
-	store := detect(socket, e.Socket)
+	store := storeAt(socket, e.Socket)
 	importer, imports := store.(imagestore.Importer)
 	if !imports || store.Info().Name != "cri-o" {
 		t.Fatalf("it is taken for %+v", store.Info())
 	}
-	subject := storetest.Subject{Store: store, Platform: platforms.DefaultSpec(), Push: func(t *testing.T, image ocitest.Image) string {
-		return enginetest.RegistryName + push(t, host, image)
-	}}
+	subject := onEngine(store, host)
 	storetest.RunSuite(t, subject)
 
 	t.Log("an image that CRI-O does not find is not ready")
@@ -141,7 +128,7 @@ func TestEnginesPodmanServesAFakeCRIO(t *testing.T) {
 	t.Log("with no Podman on the same store, pulls are plain")
 	crio.elsewhere.Store(true)
 	for podman, want := range map[string]string{e.Socket: "CRI-O in /images", filepath.Join(e.Dir, "absent.sock"): "podman.socket"} {
-		store := detect(socket, podman)
+		store := storeAt(socket, podman)
 		if _, imports := store.(imagestore.Importer); imports || !strings.Contains(store.Info().NoFetching, want) {
 			t.Errorf("it is taken for %+v", store.Info())
 		}

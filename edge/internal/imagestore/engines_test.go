@@ -5,7 +5,7 @@ package imagestore_test
 import (
 	"bytes"
 	"errors"
-	"log/slog"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/containerd/platforms"
 
+	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/edge/internal/imagestore/storetest"
 	"drayage.dev/drayage/edge/internal/noderuntime"
 	"drayage.dev/drayage/internal/enginetest"
@@ -29,23 +30,19 @@ func TestEngines(t *testing.T) {
 			host := newRegistry(t)
 			e := startEngine(t, kind, host.Listener.Addr().String())
 			t.Setenv("HOME", e.Home)
-			node, err := noderuntime.Dial(noderuntime.Options{Endpoint: "unix://" + e.Socket, Spool: filepath.Join(e.Dir, "spool")}, slog.New(slog.DiscardHandler))
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(func() { _ = node.Close() })
-			store, err := node.Detect(t.Context())
-			if err != nil {
-				t.Fatal(err)
-			}
+			store := detect(t, noderuntime.Options{Endpoint: "unix://" + e.Socket, Spool: filepath.Join(e.Dir, "spool")})
 			if info := store.Info(); (info.Spool == "") != (kind == enginetest.DockerContainerd) || !info.Prunable {
 				t.Fatalf("it is taken for %+v", info)
 			}
-			storetest.RunSuite(t, storetest.Subject{Store: store, Platform: platforms.DefaultSpec(), Push: func(t *testing.T, image ocitest.Image) string {
-				return enginetest.RegistryName + push(t, host, image)
-			}})
+			storetest.RunSuite(t, onEngine(store, host))
 		})
 	}
+}
+
+func onEngine(store imagestore.Store, host *httptest.Server) storetest.Subject {
+	return storetest.Subject{Store: store, Platform: platforms.DefaultSpec(), Push: func(t *testing.T, image ocitest.Image) string {
+		return enginetest.RegistryName + push(t, host, image)
+	}}
 }
 
 func startEngine(t *testing.T, kind enginetest.Kind, registry string) *enginetest.Engine {

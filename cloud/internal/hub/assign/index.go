@@ -107,6 +107,13 @@ func (x *assignmentIndex) update(key client.ObjectKey, slice *api.ImageDeliveryS
 		previous = &indexedSlice{}
 	}
 
+	sameOwn := next.own.equal(previous.own)
+	sameContents := func(node jobs.Assignee) bool {
+		if next.fullNames[node] == nil && previous.fullNames[node] == nil {
+			return sameOwn
+		}
+		return next.contentsFor(node).equal(previous.contentsFor(node))
+	}
 	var changed []jobs.Assignee
 	for node, before := range previous.nodes {
 		after, stays := next.nodes[node]
@@ -116,7 +123,7 @@ func (x *assignmentIndex) update(key client.ObjectKey, slice *api.ImageDeliveryS
 				delete(x.byNode, node)
 			}
 		}
-		if before.Revision = after.Revision; after != before || !next.contentsFor(node).equal(previous.contentsFor(node)) {
+		if before.Revision = after.Revision; after != before || !sameContents(node) {
 			changed = append(changed, node)
 		}
 	}
