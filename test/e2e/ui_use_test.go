@@ -58,7 +58,7 @@ func TestUICanBeUsed(t *testing.T) {
 			sitesOpenAndFilter, passesAxe, fitsAPhone, seventhWindowLoads, func(b *browser) { silenceIsNotLive(b, dray, url) },
 		} {
 			b.resize(1440, 900)
-			b.open("about:blank")
+			// No other page comes between: Firefox would end the site's process, and a load that follows at once may never finish.
 			b.open(url)
 			b.awaitText("body", "Live", "506 nodes at 25 sites")
 			part(b)
