@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,7 +23,9 @@ import (
 	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/edge/internal/imagestore/storetest"
 	"drayage.dev/drayage/edge/internal/noderuntime"
+	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/enginetest"
+	"drayage.dev/drayage/internal/fault"
 	"drayage.dev/drayage/internal/oci"
 	"drayage.dev/drayage/internal/oci/ocitest"
 )
@@ -123,6 +127,20 @@ func TestEnginesPodmanServesAFakeCRIO(t *testing.T) {
 	if err := errors.Join(err, routeErr, store.(imagestore.Puller).Pull(t.Context(), request, "")); err != nil ||
 		!strings.Contains(route.WhyNot, "shop.json") || refused == nil || crio.pulls.Load() != 1 {
 		t.Errorf("the route is %+v, and CRI-O has pulled %d times: %v", route, crio.pulls.Load(), err)
+	}
+
+	t.Log("a Podman that listens and does not answer is waited for")
+	broken := filepath.Join(e.Dir, "broken.sock")
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", broken)
+	node, dialErr := noderuntime.Dial(noderuntime.Options{Endpoint: socket, PodmanHost: broken}, slog.New(slog.DiscardHandler))
+	if err := errors.Join(err, dialErr); err != nil {
+		t.Fatal(err)
+	}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.NotFoundHandler(), ReadHeaderTimeout: time.Minute}}
+	server.Start()
+	defer server.Close()
+	if _, err := node.Detect(t.Context()); !fault.Is(err, reason.RuntimeUnavailable) || node.Close() != nil {
+		t.Errorf("it says %v", err)
 	}
 
 	t.Log("with no Podman on the same store, pulls are plain")

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"drayage.dev/drayage/edge/internal/imagestore"
-	"drayage.dev/drayage/edge/internal/imagestore/cri"
 	"drayage.dev/drayage/edge/internal/imagestore/engine"
 	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/fault"
@@ -17,7 +16,6 @@ import (
 const (
 	dockerSocket = "unix:///var/run/docker.sock"
 	podmanSocket = "unix:///run/podman/podman.sock"
-	crioName     = "cri-o"
 	// dockersOwnContainerd is the one that Docker starts where the device has none.
 	dockersOwnContainerd = "unix:///run/docker/containerd/containerd.sock"
 	// describeEvery spares an engine the question for its settings, which costs Podman a good part of a second.
@@ -70,21 +68,6 @@ func (r *Runtime) detectEngine(ctx context.Context, daemon *engine.Daemon) (foun
 	}
 	found.store, found.engine = dockerOnContainerd{images, d.store, d.containerd.Address == ""}, id
 	return found, err
-}
-
-// besidePodman gives a CRI-O its images through the device's Podman. Failing that, it leaves it with plain pulls and the cause.
-func (r *Runtime) besidePodman(ctx context.Context, plain cri.Store) imagestore.Store {
-	found, err := r.detectEngine(ctx, r.podman)
-	if err != nil || !found.engine.Podman {
-		plain.Described.NoFetching = "CRI-O takes images only from its own pull or from Podman, which does not answer; install that, and " + PodmanHint(podmanSocket)
-		return plain
-	}
-	store, err := engine.ForCRIO(ctx, found.store, plain, r.options.Endpoint)
-	if err != nil {
-		plain.Described.NoFetching = err.Error()
-		return plain
-	}
-	return store
 }
 
 func (r *Runtime) dialUnderDocker(where engine.Containerd, daemon *engine.Daemon) (_ *grpcRuntime, err error) {

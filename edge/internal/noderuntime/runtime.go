@@ -69,7 +69,8 @@ type Runtime struct {
 
 	mu sync.Mutex
 	// underDocker has each containerd that Docker has named as its image store.
-	underDocker map[engine.Containerd]*grpcRuntime
+	underDocker  map[engine.Containerd]*grpcRuntime
+	podmanOutage podmanOutage
 }
 
 // detected is a store, and the connection to its containerd or CRI when it was found. A daemon's restart ends its connection.
@@ -176,7 +177,7 @@ func (r *Runtime) Detect(ctx context.Context) (_ imagestore.Store, err error) {
 		found, err = r.grpc.detect(ctx)
 	}
 	if plain, isPlain := found.store.(cri.Store); isPlain && plain.Described.Name == crioName && !r.options.PullWithCRI {
-		found.store = r.besidePodman(ctx, plain)
+		found.store, err = r.besidePodman(ctx, plain)
 	}
 	if err != nil {
 		r.latest.Store(nil)
