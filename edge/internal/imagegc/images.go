@@ -25,8 +25,8 @@ type Images struct {
 // FullNames gives the images that the runtime may take a name with no registry for, in its order.
 func (i *Images) FullNames(ctx context.Context, shortName string) ([]string, error) {
 	images, err := i.Open(ctx)
-	if searcher, searches := images.(imagestore.Searcher); searches {
-		return searcher.FullNames(ctx, shortName)
+	if err == nil && images.Info().FullNames != nil {
+		return images.Info().FullNames(ctx, shortName)
 	}
 	return []string{imageref.Full(shortName)}, err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/internal/base/imageref"
@@ -26,11 +25,9 @@ type Needs struct {
 func (n Needs) among(images []*image) Needs {
 	n.Images, n.UnfinishedImages = slices.Clone(n.Images), slices.Clone(n.UnfinishedImages)
 	for _, short := range n.ShortNames {
-		ending, _, _, _ := imageref.Written(short) // The hub has parsed it.
 		for _, im := range images {
 			for _, name := range im.brought {
-				if prefix, ends := strings.CutSuffix(repositoryOf(name), "/"+ending); ends {
-					full := imageref.Full(prefix + "/" + short)
+				if full := imageref.Qualify(short, name); full != "" {
 					n.Images, n.UnfinishedImages = append(n.Images, full), append(n.UnfinishedImages, full)
 				}
 			}
@@ -125,7 +122,7 @@ func (r *Remover) survey(ctx context.Context, inSeries bool) (all []surveyed, ne
 		if err != nil || (inSeries && !slices.ContainsFunc(c.images, func(im *image) bool { return len(im.series) > 0 })) {
 			return catalog{}, err
 		}
-		if images.Info().Searches {
+		if images.Info().FullNames != nil {
 			needs = needs.among(c.images)
 		}
 		containers, err := images.InUse(ctx)

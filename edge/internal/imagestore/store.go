@@ -65,12 +65,6 @@ type Puller interface {
 	Pull(ctx context.Context, request Request, content digest.Digest) error
 }
 
-// Searcher is a Store that can say which images its runtime would take a name with no registry for.
-type Searcher interface {
-	// FullNames gives at least one, in the order in which the runtime's own pull would try them.
-	FullNames(ctx context.Context, shortName string) ([]string, error)
-}
-
 // Info describes a runtime.
 type Info struct {
 	Name, Version string
@@ -92,8 +86,9 @@ type Info struct {
 	Prunable bool
 	// Spool is the directory of the imports' blobs, if the runtime does not keep them itself.
 	Spool string
-	// Searches means that it may take a name with no registry for another image than Docker Hub's. The store is then a Searcher.
-	Searches bool
+	// FullNames gives the images that the runtime may take a name with no registry for, at least one, in the order
+	// of its own pull. It is nil if that is always Docker Hub's.
+	FullNames func(ctx context.Context, shortName string) ([]string, error)
 	// Flat means that each unpacked layer has a copy of all those below it.
 	Flat bool
 	// LoadCopies counts the copies of a layer that the runtime makes while it unpacks that.

@@ -93,6 +93,16 @@ func Full[T ~string](image T) string {
 	return string(image)
 }
 
+// Qualify gives a short name in full, in the repository of another name. It gives "" unless that ends with the short name's own.
+func Qualify(short, other string) string {
+	ending, _, _, shortErr := Written(short)
+	ref, err := Parse(other)
+	if prefix, ends := strings.CutSuffix(ref.Repository(), "/"+ending); ends && shortErr == nil && err == nil {
+		return Full(prefix + "/" + short)
+	}
+	return ""
+}
+
 // IsShort reports whether a name that parses leaves out its registry.
 func IsShort(name string) bool {
 	first, _, several := strings.Cut(name, "/")

@@ -103,10 +103,6 @@ func (r dockerRegistries) insecure(address string, lookUp func(host string) []ne
 	})
 }
 
-func (docker) FullNames(_ context.Context, name string) ([]string, error) {
-	return []string{imageref.Full(name)}, nil
-}
-
 func (docker) checkShortName(context.Context, string, string) error { return nil }
 
 func (d docker) accept(name imageref.Ref, image oci.Image) (whyPull string, _ error) {

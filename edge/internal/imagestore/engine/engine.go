@@ -34,7 +34,6 @@ type dialect interface {
 	InUse(context.Context) ([]string, error)
 	// route follows the engine's settings as they are now.
 	route(ctx context.Context, name imageref.Ref) (imagestore.Route, error)
-	imagestore.Searcher
 	// checkShortName fails if the engine would start another image for a name with no registry than the one with an ID.
 	checkShortName(ctx context.Context, name, id string) error
 	accept(name imageref.Ref, image oci.Image) (whyPull string, _ error)

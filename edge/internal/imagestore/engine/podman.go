@@ -54,7 +54,7 @@ func (s *store) detectPodman(ctx context.Context) error {
 	s.dialect, s.driver = p, info.Store.GraphDriverName
 	// It saves the archive, unpacks that, and copies the blob once more.
 	s.info.Name, s.info.Version, s.info.Dir, s.info.LoadCopies = "podman", info.Version.Version, info.Store.GraphRoot, 3
-	s.info.CopyDir, s.info.Searches = info.Store.ImageCopyTmpDir, true
+	s.info.CopyDir, s.info.FullNames = info.Store.ImageCopyTmpDir, p.fullNames
 	return err
 }
 

@@ -80,16 +80,15 @@ func (s shortNames) choose(name string, candidates, local []string) ([]string, e
 		}
 	}
 	// Podman goes on with the name of an image that it has, which may be any that ends with the short one.
-	ref, _ := imageref.Parse("localhost/" + name) // The hub has parsed it.
-	ending := strings.TrimPrefix(ref.String(), ref.Registry)
-	others := slices.DeleteFunc(slices.Clone(local), func(other string) bool { return !strings.HasSuffix(other, ending) || other == ref.String() })
+	built := imageref.Full("localhost/" + name)
+	others := slices.DeleteFunc(slices.Clone(local), func(other string) bool { return imageref.Qualify(name, other) != other || other == built })
 	for _, known := range slices.Concat(names, []string{onHub}, others) {
 		if slices.Contains(local, known) {
 			return []string{known}, nil
 		}
 	}
 	switch ambiguous := s.Mode == "enforcing" && len(names) > 1; {
-	case slices.Contains(local, ref.String()):
+	case slices.Contains(local, built):
 		return nil, shadowed(name)
 	case len(names) == 0, ambiguous && slices.Contains(names, onHub):
 		return []string{onHub}, nil
@@ -103,7 +102,7 @@ func shadowed(name string) error {
 	return fault.New(reason.InvalidImage, "Podman takes %s for another image that it has, such as one under localhost", name).Then("remove that from the node, or " + writeInFull)
 }
 
-func (p podman) FullNames(ctx context.Context, name string) ([]string, error) {
+func (p podman) fullNames(ctx context.Context, name string) ([]string, error) {
 	settings, err := readShortNames(p.configDirs, p.cacheDir)
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 	"drayage.dev/drayage/internal/oci"
 )
 
-// store is an imagestore.Importer, Sparer, Searcher and Puller.
+// store is an imagestore.Importer, Sparer and Puller.
 type store struct {
 	*Daemon
 	dialect
