@@ -19,7 +19,7 @@ const idleConnections = 4
 func watch(library *http.Transport, options Options) *http.Transport {
 	transport := library.Clone()
 	if options.Forbidden != nil {
-		guard(options.Forbidden).install(transport)
+		guard(options.Forbidden).install(transport, options.OnlyTLS)
 	}
 	transport.DialContext = metered.Dialer(transport.DialContext, options.Meter)
 	transport.TLSHandshakeTimeout, transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost = 0, 0, idleConnections

@@ -26,7 +26,7 @@ var numericName = regexp.MustCompile(`(^|\.)(\d+|0x[0-9a-f]*)$`)
 type guard func(netip.Addr) bool
 
 // install checks the address that is really dialled, so a name cannot resolve to another after the check.
-func (g guard) install(transport *http.Transport) {
+func (g guard) install(transport *http.Transport, onlyTLS bool) {
 	transport.DialContext = (&net.Dialer{Control: func(_, address string, _ syscall.RawConn) error {
 		if dialled, err := netip.ParseAddrPort(address); err != nil || g(dialled.Addr()) {
 			return errForbidden
@@ -36,7 +36,7 @@ func (g guard) install(transport *http.Transport) {
 	proxyFor := transport.Proxy
 	transport.Proxy = func(r *http.Request) (*url.URL, error) {
 		proxy, err := proxyFor(r)
-		if proxy != nil && g.forbidsName(r.Context(), r.URL.Hostname(), net.DefaultResolver.LookupNetIP) {
+		if (onlyTLS && r.URL.Scheme != "https") || (proxy != nil && g.forbidsName(r.Context(), r.URL.Hostname(), net.DefaultResolver.LookupNetIP)) {
 			return nil, errForbidden
 		}
 		return proxy, err

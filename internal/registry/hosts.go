@@ -54,6 +54,14 @@ func hostDir(registry string, hostsDirs []string) (string, error) {
 	return "", nil
 }
 
+// HasOwnSettings reports whether one of the directories has settings that are for this registry alone.
+func HasOwnSettings(registry string, hostsDirs []string) bool {
+	return slices.ContainsFunc(hostsDirs, func(root string) bool {
+		dir, err := config.HostDirFromRoot(root)(registry)
+		return err == nil && filepath.Base(dir) != "_default"
+	})
+}
+
 func fingerprint(dir string) string {
 	if dir == "" {
 		return ""

@@ -62,6 +62,28 @@ func fixDigests(images []api.Image, existing []api.ImageDeliverySlice, in Input)
 	return contents
 }
 
+// keepSettled keeps a late node from changing what the others must have. After the verdict,
+// a name gets a digest only if it has none, and if that undoes no node's success.
+func keepSettled(contents map[api.ImageName]api.Content, d *api.ImageDelivery, existing []api.ImageDeliverySlice) {
+	stored := storedContents(existing)
+	for _, node := range States(d, existing) {
+		for i, image := range node.Images {
+			name := api.ImageName{Image: i, FullName: image.FullName}
+			if content := contents[name]; image.Phase == api.PhaseSucceeded && content.Digest != "" && content.Digest != image.Digest {
+				content.Digest = ""
+				contents[name] = content
+			}
+		}
+	}
+	for name, content := range stored {
+		if hasDigest(content) {
+			contents[name] = content
+		}
+	}
+}
+
+func hasDigest(c api.Content) bool { return c.Digest != "" || c.Resolution.Digest != "" }
+
 // imageFacts is what a task's slices say of one image under one name. Slices with an older resolution do not count.
 type imageFacts struct {
 	// name is the job's own, which has the same tag or digest as any other.

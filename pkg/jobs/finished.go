@@ -44,14 +44,19 @@ func planFinished(in Input, current []api.ImageDeliverySlice) Outcome {
 	if d.Spec.Selection != api.SelectOnce {
 		names = append(names, slices.Sorted(maps.Keys(newcomers))...)
 	}
-	if len(names) > len(before) || slices.ContainsFunc(States(d, planned), func(node NodeState) bool { return !node.Phase.Ended() }) {
+	late := len(names) > len(before) || slices.ContainsFunc(States(d, planned), func(node NodeState) bool { return !node.Phase.Ended() })
+	if late {
 		planned = split(in, planned, names)
 		a.decide(planned)
 	}
 	noteHolds(in, planned)
 	noteRules(in, planned)
 	out := changes(current, planned)
-	status, notReady := afterVerdict(d, States(d, planned))
+	states := States(d, planned)
+	status, notReady := afterVerdict(d, states)
+	if late {
+		status.Images = resolvedImages(planned, states)
+	}
 	out.Status, out.Wake = completeStatus(in, status, notReady), a.wake
 	return out
 }

@@ -3,7 +3,6 @@ package jobs
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"drayage.dev/drayage/internal/base/imageref"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
@@ -48,15 +47,26 @@ func withOtherNamesOnly(r *api.NodeReport, work *api.Work) *api.NodeReport {
 	return r
 }
 
-// InDepotsReach reports whether the depot may read an image under a name. A full name must end with the
-// short one, or a stolen node could have any image that the job's logins can read.
-func InDepotsReach(spec *api.ImageDeliverySliceSpec, name api.ImageName) bool {
-	if name.FullName == "" {
-		return true
+// Naming says who has chosen an image's repository, and so how far the depot trusts the name.
+type Naming int
+
+// The namings.
+const (
+	ByJob Naming = iota
+	// BySearch is a node's choice of a repository that ends with the job's short name, and ByAlias of any other.
+	BySearch
+	ByAlias
+)
+
+// NamingOf takes a name of one of the spec's images.
+func NamingOf(spec *api.ImageDeliverySliceSpec, name api.ImageName) Naming {
+	switch name.FullName {
+	case "":
+		return ByJob
+	case imageref.Qualify(string(spec.Work.Images[name.Image]), name.FullName):
+		return BySearch
 	}
-	short, _, _, shortErr := imageref.Written(string(spec.Work.Images[name.Image]))
-	full, err := imageref.Parse(name.FullName)
-	return shortErr == nil && err == nil && strings.HasSuffix(full.Repository(), "/"+short)
+	return ByAlias
 }
 
 // namesToList gives, in order, the full names in a slice's reports. It keeps earlier ones that have a digest, within a bound, since a node's retry starts with no name.

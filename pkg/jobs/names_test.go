@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -71,21 +72,22 @@ func TestATagIsFollowedOnlyUnderTheNamesThatNodesHave(t *testing.T) {
 func TestOnlyAnotherNameForTheSameShortNameAndTagCounts(t *testing.T) {
 	for _, c := range []struct {
 		image, fullName string
-		counts, inReach bool
+		counts          bool
+		naming          Naming
 	}{
-		{"till:1", "shop.example/apps/till:1", true, true},
-		{"till:1", "shop.example/payroll:1", true, false},
-		{"till:1", "shop.example/old-till:1", true, false},
-		{"till:1", "docker.io/library/till:1", false, false},
-		{"till:1", "shop.example/till:2", false, false},
-		{"till:1", "other/till:1", false, false},
-		{"till:1", "shop.example/till:1\x1b[2J", false, false},
-		{"a.example/till:1", "shop.example/till:1", false, false},
+		{"till:1", "shop.example/apps/till:1", true, BySearch},
+		{"till:1", "shop.example/payroll:1", true, ByAlias},
+		{"till:1", "shop.example/old-till:1", true, ByAlias},
+		{"till:1", "docker.io/library/till:1", false, ByJob},
+		{"till:1", "shop.example/till:2", false, ByJob},
+		{"till:1", "other/till:1", false, ByJob},
+		{"till:1", "shop.example/till:1\x1b[2J", false, ByJob},
+		{"a.example/till:1", "shop.example/till:1", false, ByJob},
 	} {
 		cloud := newCloud(1, func(s *api.ImageDeliverySpec) { s.Images = []api.Image{api.Image(c.image)} }).settle().chooses("n0000", c.fullName)
 		stored := cloud.Slices[0].Status.Nodes[0].Images[0].FullName
-		if (stored != "") != c.counts || cloud.fullNameOf("n0000") != stored || slices.Contains(cloud.lookedUp(), c.fullName) != c.inReach {
-			t.Errorf("%+v: the hub stores %q, and asks the depot for %v", c, stored, cloud.lookedUp())
+		if (stored != "") != c.counts || cloud.fullNameOf("n0000") != stored || Lookups(cloud.Input)[0].Naming != c.naming {
+			t.Errorf("%+v: the hub stores %q, and asks the depot for %v", c, stored, Lookups(cloud.Input))
 		}
 	}
 }
@@ -159,7 +161,7 @@ func TestARuleForAFullNameGivesAnEndedTaskTheDepotAgain(t *testing.T) {
 func TestAFullNameIsListedOnceTheDepotHasHadItsSay(t *testing.T) {
 	c, name := newCloud(1, always).depotSays("hub"), api.ImageName{FullName: inShop}
 	c.Resolving = map[api.ImageName]bool{name: true}
-	if lookups := Lookups(c.chooses("n0000", inShop).Input); c.fullNameOf("n0000") != "" || !slices.Equal(lookups, []Lookup{{Name: name, Image: inShop, Unlisted: true}}) {
+	if lookups := Lookups(c.chooses("n0000", inShop).Input); c.fullNameOf("n0000") != "" || !slices.Equal(lookups, []Lookup{{Name: name, Image: inShop, Naming: BySearch, Unlisted: true}}) {
 		t.Fatalf("the slice lists %v, and the lookups are %v", c.Slices[0].Spec.FullNames, lookups)
 	}
 	c.Resolving, c.Resolved[name] = nil, content("shop")
@@ -176,5 +178,48 @@ func TestAReleaseRecordsAFullNameBeforeAnyNodeHasIt(t *testing.T) {
 	later := c.say("n0000", pulled("hub")).Delivery.Status.Release.History[0].FullNames
 	if len(early) != 1 || early[0].ImageDigest != want || len(later) != 1 || later[0].ImageDigest != want || !later[0].Confirmed {
 		t.Errorf("it records %v, and then %v", early, later)
+	}
+}
+
+// withLateNodes has a verdict for which all nodes but the first were away. They are back.
+func withLateNodes(t *testing.T, first api.ImageReport) *cloud {
+	t.Helper()
+	c := newCloud(3, always).settle()
+	c.setAway("n0001", "NodeOffline")
+	c.setAway("n0002", "NodeOffline")
+	c.say("n0000", first).after(1000 * time.Hour)
+	if !Finished(c.Delivery) || len(c.lookedUp()) > 0 {
+		t.Fatalf("the status is %+v, and the depot is asked for %v", c.Delivery.Status, c.lookedUp())
+	}
+	c.setAway("n0001", "")
+	c.setAway("n0002", "")
+	return c.settle()
+}
+
+func TestAFullNameThatIsFirstReportedAfterTheVerdictHasOneDigest(t *testing.T) {
+	name := api.ImageName{FullName: inShop}
+	c := withLateNodes(t, pulled("hub")).chooses("n0001", inShop)
+	if have := c.lookedUp(); !slices.Equal(have, []string{inShop}) {
+		t.Fatalf("the depot is asked for %v", have)
+	}
+	c.Resolved = map[api.ImageName]string{name: content("shop")}
+	c.settle().Resolved = map[api.ImageName]string{name: content("moved"), {}: content("moved")}
+	c.chooses("n0002", inShop)
+	want := []api.ResolvedImage{{Image: "till", Digest: content("hub")}, {Image: inShop, Digest: content("shop")}}
+	if b := BindingOf(&c.Slices[0].Spec, name); b.Fixed != content("shop") || !slices.Equal(c.Delivery.Status.Images, want) || len(c.lookedUp()) > 0 {
+		t.Errorf("the nodes are told %+v, the status has %v, and the depot is asked for %v", b, c.Delivery.Status.Images, c.lookedUp())
+	}
+
+	c = withLateNodes(t, pulled("hub")).chooses("n0001", inShop).say("n0001", under(inShop, pulled("first"))).chooses("n0002", inShop)
+	if b := BindingOf(&c.Slices[0].Spec, name); b != (Binding{Reported: content("first")}) {
+		t.Errorf("with no depot, the second node is told %+v", b)
+	}
+}
+
+func TestNoDigestAfterTheVerdictUndoesASuccess(t *testing.T) {
+	c := withLateNodes(t, api.ImageReport{Phase: api.PhaseSucceeded, Digest: content("present")}).say("n0001", pulled("new")).depotSays("new")
+	c.fixed(t, "")
+	if state := States(c.Delivery, c.Slices)[0]; state.Phase != api.PhaseSucceeded {
+		t.Errorf("the first node is %+v", state)
 	}
 }

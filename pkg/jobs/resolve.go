@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -14,8 +13,9 @@ const defaultRefreshInterval = 10 * time.Minute
 // Lookup is an image whose name the depot is to resolve.
 type Lookup struct {
 	// Name is its key in Input.Resolved, and Image what to ask the registry for.
-	Name  api.ImageName
-	Image string
+	Name   api.ImageName
+	Image  string
+	Naming Naming
 	// Known is the depot's last answer, if any.
 	Known string
 	// Doubted means that a node has failed to get Known, or that nodes disagree. A new answer would save it, so it is worth a short wait.
@@ -26,35 +26,37 @@ type Lookup struct {
 
 // Lookups lists the images of a delivery that wait for the depot's word, and those whose tags it follows.
 func Lookups(in Input) (lookups []Lookup) {
-	d := in.Delivery
+	d, finished := in.Delivery, Finished(in.Delivery)
 	work, current := workOf(d), currentSlices(in)
+	// Nobody needs a digest while no node has work.
+	idle := (finished || (len(current) > 0 && Started(d))) && d.Status.Active+d.Status.Waiting == 0
+	if !work.Pulls() || (finished && idle) {
+		return nil
+	}
 	spec := &api.ImageDeliverySliceSpec{Work: work}
 	contents := spec.Contents()
 	if len(current) > 0 {
-		contents = slices.DeleteFunc(contentsInUse(current), func(c api.Content) bool { return c.Image >= len(work.Images) })
+		contents = contentsInUse(current)
 	}
+	contents = slices.DeleteFunc(contents, func(c api.Content) bool { return c.Image >= len(work.Images) || (finished && hasDigest(c)) })
 	// Reading every report is only worth it while a digest can still be doubted.
 	var facts map[api.ImageName]*imageFacts
-	if slices.ContainsFunc(contents, func(c api.Content) bool {
-		return c.Resolution.State == "" && cmp.Or(c.Resolution.Digest, c.Digest) != ""
-	}) {
+	if slices.ContainsFunc(contents, func(c api.Content) bool { return c.Resolution.State == "" && hasDigest(c) }) {
 		facts = gatherFacts(work.Images, current, in.Nodes)
 	}
-	// Nobody needs a digest while no node has work.
-	idle := len(current) > 0 && Started(d) && d.Status.Active+d.Status.Waiting == 0
 	for _, content := range contents {
-		image := spec.NameOf(content.ImageName)
+		name, image := content.ImageName, spec.NameOf(content.ImageName)
 		tagged, known := imageref.DigestIn(image) == "", fitting(image, content.Resolution.Digest)
 		// What nodes report of a tag does not stand in for the depot's answer.
 		open := known == "" && (tagged || content.Digest == "") && !idle
-		doubted := tagged && facts[content.ImageName] != nil && facts[content.ImageName].doubted()
-		if work.Pulls() && (open || doubted || (tagged && followsTags(d))) && InDepotsReach(spec, content.ImageName) {
-			lookups = append(lookups, Lookup{Name: content.ImageName, Image: image, Known: known, Doubted: doubted})
+		doubted := tagged && facts[name] != nil && facts[name].doubted()
+		if open || doubted || (tagged && followsTags(d)) {
+			lookups = append(lookups, Lookup{Name: name, Image: image, Naming: NamingOf(spec, name), Known: known, Doubted: doubted})
 		}
 	}
 	for _, name := range unlistedNames(current) {
-		if work.Pulls() && name.Image < len(work.Images) && InDepotsReach(spec, name) {
-			lookups = append(lookups, Lookup{Name: name, Image: name.FullName, Unlisted: true})
+		if name.Image < len(work.Images) {
+			lookups = append(lookups, Lookup{Name: name, Image: name.FullName, Naming: NamingOf(spec, name), Unlisted: true})
 		}
 	}
 	return lookups

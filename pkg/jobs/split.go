@@ -42,12 +42,9 @@ func sliceCapacity(work *api.Work) int {
 func split(in Input, existing []api.ImageDeliverySlice, selected []string) []api.ImageDeliverySlice {
 	d := in.Delivery
 	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d), RetryFailed: d.Spec.RetryFailed}
-	// After the verdict, no late node may change what the others must have.
-	var contents map[api.ImageName]api.Content
-	if Finished(d) && len(existing) > 0 {
-		contents = storedContents(existing)
-	} else {
-		contents = fixDigests(spec.Work.Images, existing, in)
+	contents := fixDigests(spec.Work.Images, existing, in)
+	if Finished(d) {
+		keepSettled(contents, d, existing)
 	}
 	setOwnContents(&spec, contents)
 	unplaced := make(map[string]bool, len(selected))

@@ -95,7 +95,7 @@ registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.Regis
 	w.login("login", harness.RegistryName, password)
 
 	short := harness.Image{Ref: "till:1"}
-	w.contains(w.toAll("anonymous", short, "retries: 0").failsWith("DepotUnavailable"), "till:1 as "+private.Ref, "pull secret")
+	w.contains(w.toAll("anonymous", short, "retries: 0").failsWith("Unauthorized"), "till:1 as "+private.Ref, "pull secret")
 	if v := w.toAll("j", short, "retries: 0, pullSecrets: [{name: login}]").awaitView(func(v view) bool { return v.Phase.Ended() }); v.Succeeded != 2 {
 		t.Fatalf("it ends with %+v", v)
 	}
@@ -107,7 +107,7 @@ registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.Regis
 }
 
 func TestEveryEngineRollsAShortNameBackAndKeepsItForAPausedJob(t *testing.T) {
-	w := newDepotWorld(t, "--depot-registries", harness.RegistryName)
+	w := newDepotWorld(t)
 	var nodes []*harness.Node
 	for _, site := range []string{"ship", "shop"} {
 		node := w.cloud.NewNode(w, harness.NodeOptions{Name: w.name(site), Labels: "test=" + w.id, Registry: w.registry.Address, Engine: enginetest.Podman})

@@ -82,7 +82,7 @@ func (o *depotOptions) open(log *slog.Logger) (config depot.Config, done func(),
 }
 
 func (o *depotOptions) settings(log *slog.Logger) (config depot.Config, err error) {
-	config = depot.Config{HostsDirs: filepath.SplitList(o.hostsDirs), MaxNodes: o.maxNodes, DeltaWorkers: o.deltaWorkers, BytesPerSecond: o.bytesPerSecond.Value(), Forbidden: depot.Forbidden}
+	config = depot.Config{HostsDirs: filepath.SplitList(o.hostsDirs), MaxNodes: o.maxNodes, DeltaWorkers: o.deltaWorkers, BytesPerSecond: o.bytesPerSecond.Value(), Forbidden: depot.Forbidden, NotPublic: depot.NotPublic}
 	switch {
 	case !o.maxBytes.IsZero() && o.maxBytes.CmpInt64(minDepotBytes) < 0:
 		return config, errors.New("--depot-max-bytes must be 0 or at least 1Mi, such as 20Gi")

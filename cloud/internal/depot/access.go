@@ -14,8 +14,10 @@ import (
 	"drayage.dev/drayage/internal/base/imageref"
 	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/fault"
+	"drayage.dev/drayage/internal/registry"
 	"drayage.dev/drayage/internal/source"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
 	"drayage.dev/drayage/pkg/messages"
 )
 
@@ -32,8 +34,7 @@ const (
 type Image struct {
 	Namespace, Task, Name string
 	Secrets               []api.PullSecret
-	// NodesChoice means that the name's registry is one that a node has chosen for a short name.
-	NodesChoice bool
+	Naming                jobs.Naming
 }
 
 // access is a task's request to read a name, with the logins that it may use.
@@ -45,12 +46,14 @@ type access struct {
 	round string
 	// ownLoginsOnly leaves out the credential providers.
 	ownLoginsOnly bool
+	// publicOnly keeps to what anyone on the internet could read.
+	publicOnly bool
 }
 
 // key has the task in it, so that the registry is asked for each delivery, and the logins, so that it is asked when they change.
 func (a access) key() string {
 	logins := sha256.Sum256(fmt.Appendf(nil, "%q", a.logins))
-	return fmt.Sprintf("%q %q %q %#v %x %t", a.namespace, a.task, a.round, a.name, logins, a.ownLoginsOnly)
+	return fmt.Sprintf("%q %q %q %#v %x %t %t", a.namespace, a.task, a.round, a.name, logins, a.ownLoginsOnly, a.publicOnly)
 }
 
 // grant records that the registry has allowed an access.
@@ -73,14 +76,14 @@ func (d *Depot) accessFor(ctx context.Context, image Image, secretsAfter time.Ti
 		return access{}, comeBack("the hub cannot read the job's pull secrets yet")
 	}
 	a := access{namespace: image.Namespace, task: image.Task, name: name, logins: keyring.Lookup(name.Repository())}
-	if !image.NodesChoice {
+	if image.Naming == jobs.ByJob {
 		return a, nil
 	}
-	// A stolen node must not send the depot, let alone a login, to a host of its own.
+	// A stolen node must not send the depot into the cluster's network, send a login to a host of its own, or read other private images.
 	a.logins, a.ownLoginsOnly = keyring.ByHost().Lookup(name.Repository()), true
-	if len(a.logins) == 0 && d.config.Registries == nil {
-		return access{}, refuse(reason.DepotUnavailable, "the hub's depot does not read "+name.Registry+" for a short name",
-			"write the name with its registry, or name that in a pull secret or in cloudcore's --depot-registries")
+	named := len(a.logins) > 0 || d.config.Registries != nil || registry.HasOwnSettings(name.Registry, d.config.HostsDirs)
+	if !named || image.Naming == jobs.ByAlias {
+		a.logins, a.publicOnly = nil, true
 	}
 	return a, nil
 }
@@ -127,7 +130,7 @@ func (d *Depot) ask(ctx context.Context, a access, known ocispec.Descriptor) (g 
 	try := func(logins ...*messages.Credential) (refused bool) {
 		for _, login := range logins {
 			g.login = login
-			g.root, err = askHosts(ctx, d, a.name, login, false, func(s source.Source) (ocispec.Descriptor, error) { return s.Resolve(ctx, a.name, known) })
+			g.root, err = askHosts(ctx, d, a, login, false, func(s source.Source) (ocispec.Descriptor, error) { return s.Resolve(ctx, a.name, known) })
 			// Some registries hide a repository from a login that may not read it.
 			if !fault.IsAny(err, reason.Unauthorized, reason.ImageNotFound) {
 				return false
@@ -172,9 +175,17 @@ func messagesOf(logins []pullsecret.Credential) (all []*messages.Credential) {
 	return all
 }
 
+func (d *Depot) hosts(ctx context.Context, a access, login *messages.Credential) ([]source.Source, error) {
+	client := d.registry
+	if a.publicOnly {
+		client = d.public
+	}
+	return client.Sources(ctx, source.Request{Name: a.name, Login: login, HostsDirs: d.config.HostsDirs})
+}
+
 // askHosts asks a registry's hosts in turn. With suspect, the usual first is asked last.
-func askHosts[T any](ctx context.Context, d *Depot, name imageref.Ref, login *messages.Credential, suspect bool, ask func(source.Source) (T, error)) (none T, _ error) {
-	hosts, err := d.registry.Sources(ctx, source.Request{Name: name, Login: login, HostsDirs: d.config.HostsDirs})
+func askHosts[T any](ctx context.Context, d *Depot, a access, login *messages.Credential, suspect bool, ask func(source.Source) (T, error)) (none T, _ error) {
+	hosts, err := d.hosts(ctx, a, login)
 	if err != nil {
 		return none, err
 	}
@@ -182,5 +193,9 @@ func askHosts[T any](ctx context.Context, d *Depot, name imageref.Ref, login *me
 	if suspect {
 		policy.Suspects = []string{hosts[0].Info().Name}
 	}
-	return source.First(ctx, hosts, policy, ask)
+	answer, err := source.First(ctx, hosts, policy, ask)
+	if a.publicOnly && fault.Is(err, reason.DepotUnavailable) {
+		err = refuse(reason.DepotUnavailable, "only a node has named "+a.name.Repository()+", and the hub's depot cannot reach it over HTTPS at a public address", "write the name with its registry")
+	}
+	return answer, err
 }

@@ -47,8 +47,8 @@ type Config struct {
 	BytesPerSecond int64
 	// DeltaWorkers make deltas at once.
 	DeltaWorkers int
-	// Forbidden says which addresses are never called.
-	Forbidden func(netip.Addr) bool
+	// Forbidden says which addresses are never called, and NotPublic which are not called on a node's word.
+	Forbidden, NotPublic func(netip.Addr) bool
 }
 
 // Tasks says what nodes may have, and with which logins.
@@ -61,11 +61,12 @@ type Tasks interface {
 
 // Depot is safe for any goroutine.
 type Depot struct {
-	config   Config
-	tasks    Tasks
-	registry *registry.Client
-	metrics  *metrics.Metrics
-	log      *slog.Logger
+	config Config
+	tasks  Tasks
+	// public is for the names that only a node has given.
+	registry, public *registry.Client
+	metrics          *metrics.Metrics
+	log              *slog.Logger
 	// life is the parent of the requests to registries that many nodes wait for.
 	life context.Context
 	stop context.CancelFunc
@@ -99,6 +100,8 @@ func New(config Config, tasks Tasks, m *metrics.Metrics, log *slog.Logger) *Depo
 	d.life, d.stop = context.WithCancel(context.Background())
 	d.deltas = deltas.NewMaker(d.life, config.Cache, config.DeltaWorkers, log)
 	d.registry = registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.Forbidden, NoPortals: true})
+	// Pods and Services may have public addresses too, but no certificate for a name of the node's choice.
+	d.public = registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.NotPublic, OnlyTLS: true, NoPortals: true})
 	return d
 }
 

@@ -71,20 +71,29 @@ func TestNodeReadsNothingOutsideItsOwnTask(t *testing.T) {
 	}
 }
 
-func TestANodesFullNameIsReadOnlyWhereTheJobOrTheOperatorNamesItsHost(t *testing.T) {
+func TestANodesFullNameIsReadWhereItsHostIsNamedOrPublic(t *testing.T) {
 	for _, c := range []struct {
-		fullName, loginFor string
-		registries         []pullsecret.Pattern
-		reason             string
+		fullName, loginFor, settingsFor string
+		registries                      []pullsecret.Pattern
+		public                          bool
+		reason                          string
 	}{
-		{"a.example/till:1", "a.example", nil, ""},
-		{"a.example/open/till:1", "b.example", []pullsecret.Pattern{"a.example"}, ""},
-		{"a.example/open/till:1", "b.example", nil, "DepotUnavailable"},
-		{"a.example/till:1", "*.example", nil, "DepotUnavailable"},
-		{"a.example/till:1", "*.example", []pullsecret.Pattern{"*.example"}, "Unauthorized"},
-		{"a.example/payroll:1", "a.example", nil, "DepotUnavailable"},
+		{"a.example/till:1", "a.example", "_default", nil, false, ""},
+		{"a.example/open/till:1", "b.example", "_default", []pullsecret.Pattern{"a.example"}, false, ""},
+		{"a.example/open/till:1", "b.example", "a.example", nil, false, ""},
+		{"a.example/open/till:1", "b.example", "_default", nil, false, "DepotUnavailable"},
+		{"a.example/till:1", "*.example", "_default", nil, false, "DepotUnavailable"},
+		{"a.example/till:1", "*.example", "_default", []pullsecret.Pattern{"*.example"}, false, "Unauthorized"},
+		{"a.example/payroll:1", "a.example", "a.example", nil, false, "DepotUnavailable"},
+
+		{"a.example/open/till:1", "b.example", "_default", nil, true, ""},
+		{"a.example/alias:1", "b.example", "_default", nil, true, ""},
+		{"a.example/open/till:1", "b.example", "_default", []pullsecret.Pattern{"b.example"}, true, "DepotUnavailable"},
+		{"a.example/till:1", "*.example", "_default", nil, true, "Unauthorized"},
+		{"a.example/payroll:1", "a.example", "a.example", nil, true, "Unauthorized"},
 	} {
 		w, image := newWorld(t, func(config *Config) { config.Registries = c.registries }), imageOf("amd64", ocitest.NewLayer("a", 100))
+		w.route(w.depot.config.HostsDirs[0], c.settingsFor, w.serveTLS(map[bool]string{true: publicHost, false: "127.0.0.1"}[c.public], w.registry))
 		w.push(strings.TrimPrefix(c.fullName, "a.example/"), image)
 		w.passwords["till"], w.passwords["payroll"] = "right", "right"
 		spec := w.give("node", "till:1", "right")
@@ -93,6 +102,28 @@ func TestANodesFullNameIsReadOnlyWhereTheJobOrTheOperatorNamesItsHost(t *testing
 			w.serves(reply, image.Root.Data)
 		} else if w.refuses(reply, c.reason); c.reason == "DepotUnavailable" && w.asked("") > 0 {
 			t.Errorf("%+v: the registry was asked %v", c, w.requests)
+		}
+	}
+}
+
+func TestANodesOwnRegistryLeadsTheDepotToNoPrivateAddressAndNoPlainHTTP(t *testing.T) {
+	var calls atomic.Int64
+	count := func(http.ResponseWriter, *http.Request) { calls.Add(1) }
+	w := newWorld(t)
+	for i, target := range []string{w.serveTLS("127.0.0.1", count), w.serve(publicHost, count)} {
+		for j, lead := range []http.HandlerFunc{
+			http.RedirectHandler(target, http.StatusFound).ServeHTTP,
+			func(out http.ResponseWriter, _ *http.Request) {
+				out.Header().Set("WWW-Authenticate", fmt.Sprintf("Bearer realm=%q", target))
+				out.WriteHeader(http.StatusUnauthorized)
+			},
+		} {
+			node := fmt.Sprint("n", i, j)
+			w.route(w.depot.config.HostsDirs[0], "_default", w.serveTLS(publicHost, lead))
+			w.give(node, "till:1").FullNames = []api.Content{{ImageName: api.ImageName{FullName: "a.example/till:1"}}}
+			if reply := w.get(node, "", messages.ImageParam, "a.example/till:1"); reply.status < 400 || calls.Load() > 0 {
+				t.Errorf("%s has had %d calls, and the node gets %+v", target, calls.Load(), reply)
+			}
 		}
 	}
 }

@@ -100,7 +100,7 @@ func withGrant[T any](ctx context.Context, d *Depot, a access, suspect bool, ask
 		if grantErr != nil {
 			return answer, grantErr
 		}
-		answer, err = askHosts(ctx, d, a.name, g.login, suspect, ask)
+		answer, err = askHosts(ctx, d, a, g.login, suspect, ask)
 		if !fault.Is(err, reason.Unauthorized) {
 			break
 		}

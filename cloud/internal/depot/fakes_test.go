@@ -34,7 +34,8 @@ import (
 )
 
 // barredHost stands for a forbidden address, so that a guard that fails reaches only the test's own server.
-const barredHost = "127.0.0.9"
+// publicHost stands for the internet.
+const barredHost, publicHost = "127.0.0.9", "127.0.0.8"
 
 // world is a depot between fake tasks and a fake registry, which is a.example and b.example.
 type world struct {
@@ -54,11 +55,11 @@ type world struct {
 func newWorld(t *testing.T, edit ...func(*Config)) *world {
 	w := &world{T: t, slices: map[string]*api.ImageDeliverySlice{}, images: map[string]ocitest.Image{}, passwords: map[string]string{}}
 	log, hosts := slog.New(slog.DiscardHandler), t.TempDir()
-	w.must(os.Mkdir(filepath.Join(hosts, "_default"), 0o700))
-	w.must(os.WriteFile(filepath.Join(hosts, "_default", "hosts.toml"), fmt.Appendf(nil, "server = %q", w.serve("127.0.0.1", w.registry)), 0o600))
+	w.route(hosts, "_default", w.serve("127.0.0.1", w.registry))
 	cache, err := blobcache.Open(t.TempDir(), 1<<30, log)
 	w.must(err)
 	config := Config{Cache: cache, HostsDirs: []string{hosts}, MaxNodes: 100, DeltaWorkers: 1, BytesPerSecond: 1 << 30, Forbidden: func(a netip.Addr) bool { return a.String() == barredHost }}
+	config.NotPublic = func(a netip.Addr) bool { return a.String() != publicHost }
 	for _, e := range edit {
 		e(&config)
 	}
@@ -80,12 +81,28 @@ func (w *world) locked(do func()) {
 	do()
 }
 
-func (w *world) serve(host string, handler http.HandlerFunc) string {
+func (w *world) route(hostsDir, registry, server string) {
+	w.must(os.MkdirAll(filepath.Join(hostsDir, registry), 0o700))
+	w.must(os.WriteFile(filepath.Join(hostsDir, registry, "hosts.toml"), fmt.Appendf(nil, "server = %q\nskip_verify = %t", server, strings.HasPrefix(server, "https")), 0o600))
+}
+
+func (w *world) newServer(host string, handler http.HandlerFunc) *httptest.Server {
 	listener, err := new(net.ListenConfig).Listen(w.Context(), "tcp", host+":0")
 	w.must(err)
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}}
-	server.Start()
 	w.Cleanup(server.Close)
+	return server
+}
+
+func (w *world) serve(host string, handler http.HandlerFunc) string {
+	server := w.newServer(host, handler)
+	server.Start()
+	return server.URL
+}
+
+func (w *world) serveTLS(host string, handler http.HandlerFunc) string {
+	server := w.newServer(host, handler)
+	server.StartTLS()
 	return server.URL
 }
 

@@ -19,3 +19,17 @@ func TestForbiddenAddresses(t *testing.T) {
 		}
 	}
 }
+
+func TestAddressesThatAreNotPublic(t *testing.T) {
+	for want, addresses := range map[bool]string{
+		true: `169.254.169.254 168.63.129.16 127.0.0.1 ::1 10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 198.19.0.1 240.0.0.1 0.1.2.3 192.0.2.1
+			fd12::1 fec0::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:7f00:1::1`,
+		false: `11.0.0.1 172.32.0.1 100.128.0.1 2600::1 64:ff9b::b00:1 ::ffff:11.0.0.1`,
+	} {
+		for address := range strings.FieldsSeq(addresses) {
+			if NotPublic(netip.MustParseAddr(address)) != want {
+				t.Errorf("%s: want %t", address, want)
+			}
+		}
+	}
+}

@@ -40,7 +40,7 @@ func (d *Depot) gatherSignatures(ctx context.Context, t taskImage) (*messages.Si
 	if err != nil {
 		return nil, err
 	}
-	hosts, err := d.registry.Sources(ctx, source.Request{Name: t.access.name, Login: g.login, HostsDirs: d.config.HostsDirs})
+	hosts, err := d.hosts(ctx, t.access, g.login)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"drayage.dev/drayage/internal/base/imageref"
-	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/oci"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
@@ -55,9 +54,6 @@ func (d *Depot) taskImage(node jobs.Assignee, task, name, platform string) (task
 	if index < 0 || err != nil {
 		return taskImage{}, notYours()
 	}
-	if !jobs.InDepotsReach(&slice.Spec, contents[index].ImageName) {
-		return taskImage{}, refuse(reason.DepotUnavailable, "the hub's depot does not follow an alias to a repository of another name", "write the name with its registry")
-	}
 	ref, _ := imageref.Parse(name) // It is one of the task's.
 	return taskImage{
 		node: node, task: task, slice: slice, name: contents[index].ImageName, registry: ref.Registry,
@@ -78,7 +74,7 @@ func (d *Depot) grant(ctx context.Context, t *taskImage) (err error) {
 
 // taskAccess is a task's access to a name in its image's registry, with the task's own Secrets.
 func (d *Depot) taskAccess(ctx context.Context, t taskImage, name string) (access, error) {
-	image := Image{Namespace: t.slice.Namespace, Task: t.slice.Spec.Task, Name: name, Secrets: t.slice.Spec.Work.PullSecrets, NodesChoice: t.name.FullName != ""}
+	image := Image{Namespace: t.slice.Namespace, Task: t.slice.Spec.Task, Name: name, Secrets: t.slice.Spec.Work.PullSecrets, Naming: jobs.NamingOf(&t.slice.Spec, t.name)}
 	return d.accessFor(ctx, image, time.Time{})
 }
 

@@ -16,9 +16,11 @@ import (
 // reconcileFinished deletes a delivery that has outlived its TTL, and keeps the others true to the fleet.
 func (p *planning) reconcileFinished(ctx context.Context, in jobs.Input) (time.Duration, error) {
 	d := in.Delivery
-	p.slices.stateOf(d).close()
+	p.slices.stateOf(d).closePods()
 	in.Nodes = p.config.Fleet.Nodes()
+	nextLookup, _ := p.lookUp(ctx, &in) // Only a late node waits for an answer.
 	out := jobs.Plan(in)
+	out.Wake = sooner(out.Wake, nextLookup)
 	if expiry := kube.Expiry(d.Status.CompletionTime, d.Spec.TTLSecondsAfterFinished); !jobs.IsCurrent(&api.ImageDelivery{Status: out.Status}) {
 		if kube.Due(expiry) {
 			// A retry may have come since the cache was read.

@@ -58,10 +58,13 @@ type tagLookups struct {
 func (p *planning) lookUp(ctx context.Context, in *jobs.Input) (again time.Time, ready bool) {
 	d, task := in.Delivery, jobs.TaskID(in.Delivery)
 	wanted := jobs.Lookups(*in)
+	state := p.slices.stateOf(d)
 	if p.config.Resolve == nil || len(wanted) == 0 {
+		if jobs.Finished(d) {
+			state.close()
+		}
 		return time.Time{}, true
 	}
-	state := p.slices.stateOf(d)
 	doubted := slices.DeleteFunc(slices.Clone(wanted), func(w jobs.Lookup) bool { return !w.Doubted })
 	if l := state.lookups; l == nil || l.task != task || l.retry != d.Spec.RetryFailed || (len(doubted) > 0 && !slices.Equal(l.doubted, doubted)) {
 		state.lookups.close()
@@ -180,7 +183,7 @@ func (l *tagLookups) ask(ctx context.Context, resolve Resolver, images depot.Ima
 	for _, w := range wanted {
 		asking.Go(func() error {
 			image := images
-			image.Name, image.NodesChoice = w.Image, w.Name.FullName != ""
+			image.Name, image.Naming = w.Image, w.Naming
 			digest, err := resolve(ctx, image, w.Known)
 			l.mu.Lock()
 			defer l.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/opencontainers/go-digest"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drayage.dev/drayage/cloud/internal/depot"
@@ -122,4 +123,30 @@ func TestRollbackGetsItsDigestOnlyIfItsOwnCredentialsMayReadTheRepository(t *tes
 			t.Errorf("with %q readable: %s, %v", readable, have, err)
 		}
 	}
+}
+
+func TestALateNodesFullNameIsLookedUp(t *testing.T) {
+	kubetest.Run(t, func(t *kubetest.Test) {
+		content := digest.FromString("one").String()
+		lookups := planWith(t, func(context.Context) (string, error) { return content, nil })
+		node := kubetest.Create(t, "", "late", &api.EdgeNode{})
+		d := kubetest.Create(t, "shop", "release", &api.ImageDelivery{Spec: api.ImageDeliverySpec{
+			NodeNames: []string{"late"}, OfflineTimeout: &metav1.Duration{Duration: time.Minute}, Work: api.Work{Images: []api.Image{"till:1"}},
+		}})
+		t.Pass(time.Hour)
+		if phase := kubetest.Reread(t, d).Status.Phase; !phase.Ended() {
+			t.Fatalf("it is %s", phase)
+		}
+		meta.SetStatusCondition(&node.Status.Conditions, metav1.Condition{Type: api.ConditionConnected, Status: metav1.ConditionTrue, Reason: "Connected"})
+		t.Must(t.Admin.Status().Update(t.Context(), node))
+		t.Pass(time.Minute)
+		slice := allSlices(t)[0]
+		images := []api.ImageReport{{Phase: api.PhaseRunning, FullName: "shop.example/till:1"}}
+		slice.Status.Nodes = []api.NodeReport{{Name: "late", UID: slice.Spec.Nodes[0].UID, Task: slice.Spec.Task, Revision: 1, Images: images}}
+		t.Must(t.Admin.Status().Update(t.Context(), &slice))
+		t.Pass(time.Minute)
+		if listed := allSlices(t)[0].Spec.FullNames; len(listed) != 1 || listed[0].Resolution.Digest != content || lookups.Load() != 2 {
+			t.Errorf("after %d lookups it lists %v", lookups.Load(), listed)
+		}
+	})
 }
