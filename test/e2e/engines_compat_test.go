@@ -317,7 +317,7 @@ func TestOnEnginesPodmansSettingsCount(t *testing.T) {
 }
 
 func TestOnEnginesShortNamesMeanWhatPodmanTakesThemFor(t *testing.T) {
-	w := newDepotWorld(t, "--depot-registries", harness.RegistryName)
+	w := newDepotWorld(t)
 	nodes := []*harness.Node{w.engineNode(enginetest.Podman, w.name("ship"))}
 	nodes = append(nodes, w.cloud.NewNode(w, harness.NodeOptions{Name: w.name("b"), Labels: "test=" + w.id, Site: w.name("ship"), Registry: w.registry.Address, Engine: enginetest.Podman}))
 	for _, node := range nodes {
@@ -350,6 +350,16 @@ registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}
 		w.Errorf("%d bytes have crossed the site's link for %d", spent, moved.Size)
 	}
 	w.awaitOutput(w.dray("status", j.name, "-o", "wide"), "till:1 as "+moved.Ref, moved.Digest)
+
+	w.Log("a bundle has the full name that the user gives, at the job's digest")
+	units, stick := harness.TempDir(w), filepath.Join(harness.TempDir(w), "bundle")
+	w.must(os.WriteFile(filepath.Join(units, "till.container"), []byte("[Container]\nImage=till:1\n"), 0o600))
+	w.refused(w.registry.Bundle("-f", units, "--to", stick), "till:1 names no registry")
+	bundle := w.registry.Bundle("--job", w.name("first"), "-n", w.id, "--kubeconfig", w.Kubeconfig, "--to", stick)
+	w.refused(bundle, "the job's nodes have "+moved.Ref)
+	bundle.Args = append(bundle.Args, moved.Ref)
+	w.contains(bundle.Run(w), first.Digest, "has 1 image")
+	w.contains(w.registry.Bundle("-f", units, moved.Ref, "--to", harness.TempDir(w)).Run(w), moved.Digest, "has 1 image")
 
 	w.Log("an alias, a name that no registry has, and one that an image of the device's own has")
 	maps := w.registry.PushImage("geo/maps:1", w.app("maps"))

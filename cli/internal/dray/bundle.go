@@ -1,7 +1,6 @@
 package dray
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,17 +11,14 @@ import (
 
 	containerdlog "github.com/containerd/log"
 	"github.com/containerd/platforms"
-	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/spf13/cobra"
 
 	"drayage.dev/drayage/cli/internal/bundler"
 	"drayage.dev/drayage/cli/internal/readiness"
-	"drayage.dev/drayage/internal/base/imageref"
 	"drayage.dev/drayage/internal/base/text"
 	"drayage.dev/drayage/internal/bundle"
 	"drayage.dev/drayage/internal/command"
-	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
 
 type bundleOptions struct {
@@ -35,7 +31,7 @@ type bundleOptions struct {
 func bundleCommand(f *clusterFlags) *cobra.Command {
 	var o bundleOptions
 	cmd := &cobra.Command{
-		Use:   "bundle (IMAGE... | -f FILE|DIR|- | --job JOB) --platform OS/ARCH --to DIR",
+		Use:   "bundle [IMAGE...] [-f FILE|DIR|- | --job JOB] --platform OS/ARCH --to DIR",
 		Short: "Write images to a directory, to carry them to a site",
 		Long: "Bundle writes an OCI image layout, which a node reads from under its --bundle-dir or with edgecore import.\n" +
 			"It uses Docker's credentials, and needs a cluster only for --job. Run it again to resume, mend or add to a bundle.",
@@ -94,8 +90,8 @@ func (o *bundleOptions) write(cmd *cobra.Command, f *clusterFlags, args []string
 		return written, errors.New("say where the bundle goes with --to, such as --to /media/stick/release")
 	case len(o.platforms) == 0:
 		return written, errors.New("say what the nodes are with --platform, such as linux/amd64; dray nodes -o wide shows it")
-	case o.job != "" && len(args)+len(o.files.paths) > 0:
-		return written, errors.New("--job goes with neither images nor -f; run this again to add those to the bundle")
+	case o.job != "" && len(o.files.paths) > 0:
+		return written, errors.New("--job does not go with -f; run this again to add those images to the bundle")
 	}
 	progress := command.NewProgress(cmd.ErrOrStderr())
 	defer progress.Clear()
@@ -117,7 +113,7 @@ func (o *bundleOptions) write(cmd *cobra.Command, f *clusterFlags, args []string
 		wanted, err = o.toBundle(cmd, args)
 	} else {
 		err = f.connected(func(cmd *cobra.Command, s *session, _ []string) (err error) {
-			wanted, err = s.imagesOfJob(cmd, o, b)
+			wanted, err = s.imagesOfJob(cmd, o, b, args)
 			return err
 		})(cmd, nil)
 	}
@@ -150,55 +146,6 @@ func noteGaps(b *bundler.Bundler, images []bundle.Image) {
 	if len(unsigned) > 0 && len(unsigned) < len(images) {
 		b.Notice("no node imports " + text.Some(unsigned, 3) + " by itself, since only the bundle's other names are signed; add those again with --sign")
 	}
-}
-
-// toBundle includes the images that Compose builds, since a bundle may bring those to a node.
-func (f *findFlags) toBundle(cmd *cobra.Command, args []string) (images []bundler.Wanted, _ error) {
-	found, err := f.find(cmd, args, true)
-	for _, image := range found.Images {
-		name, parseErr := imageref.Parse(image.Image)
-		images, err = append(images, bundler.Wanted{Name: name}), cmp.Or(err, parseErr)
-	}
-	return images, err
-}
-
-func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.Bundler) (images []bundler.Wanted, _ error) {
-	ctx := cmd.Context()
-	j, err := s.findJob(ctx, o.job)
-	if err != nil {
-		return nil, err
-	}
-	deliveries, err := s.deliveriesOf(ctx, j)
-	if err != nil || j.Behind(deliveries) {
-		return nil, cmp.Or(err, fmt.Errorf("cloudcore has not taken %s up yet; dray status says why", j))
-	}
-	for _, d := range deliveries {
-		b.AnyPlatform = b.AnyPlatform || d.Spec.AnyPlatform
-		parts, err := s.slicesOf(ctx, &d)
-		if err != nil {
-			return nil, err
-		}
-		// An import trusts a bundle's names, so a digest that only a node has reported must stay out.
-		resolved := readiness.Confirmed(&d, parts)
-		for _, image := range d.Spec.Images {
-			name, err := imageref.Parse(string(image))
-			if err != nil {
-				return nil, err
-			}
-			wanted := bundler.Wanted{Name: name}
-			if i := slices.IndexFunc(resolved, func(r api.ResolvedImage) bool { return imageref.Full(r.Image) == name.String() }); i >= 0 {
-				if wanted.Digest, err = digest.Parse(resolved[i].Digest); err != nil {
-					return nil, fmt.Errorf("%s has no valid digest for %s: %w", j, name, err)
-				}
-			}
-			if wanted.Digest == "" && name.Digest == "" {
-				b.Notice(fmt.Sprintf("%s has no digest for %s from the depot, so the bundle has what the tag means now, and a node will need its link to confirm that", j, name))
-			}
-			images = append(images, wanted)
-		}
-	}
-	pause, err := s.pauseImagesOfJob(cmd, j, o.findFlags)
-	return append(images, pause...), err
 }
 
 // leaveOut reads one value of --since: a bundle, manifests, or else the name of an image.

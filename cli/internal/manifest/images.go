@@ -61,6 +61,8 @@ type Wanted struct {
 	Handlers map[string]string
 	// Named counts the images that files have named, taken or not.
 	Named int
+	// ForPodman means that a Quadlet unit is among the files.
+	ForPodman bool
 
 	// known gives the spelling in Images of each full name.
 	known map[string]string

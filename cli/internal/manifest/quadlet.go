@@ -26,6 +26,7 @@ type quadlets struct {
 }
 
 func (q *quadlets) add(file string, u unit) (err error) {
+	q.wanted.ForPodman = true
 	dropIn := reader{forgiving: true, visitUnit: func(_ string, more unit) error { u = append(u, more...); return nil }, visit: func(Document) error { return nil }}
 	if isQuadlet(file) {
 		for _, name := range dropIns(file) {

@@ -1,0 +1,49 @@
+package bundler
+
+import (
+	"strings"
+	"testing"
+
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/jobs"
+)
+
+func TestAShortNameIsOpenUnlessAllNodesTakeItForDockerHubs(t *testing.T) {
+	const onHub, inShop = "docker.io/library/till:1", "shop.example/till:1"
+	node := func(name string, reports ...api.ImageReport) jobs.NodeState {
+		state := jobs.NodeState{Name: name}
+		for _, report := range reports {
+			state.Images = append(state.Images, jobs.ImageState{ImageReport: report})
+		}
+		return state
+	}
+	for i, c := range []struct {
+		image    string
+		nodes    []jobs.NodeState
+		open     bool
+		reported string
+	}{
+		{"till:1", []jobs.NodeState{node("docker")}, false, onHub},
+		{"till:1", []jobs.NodeState{node("podman")}, true, ""},
+		{"till:1", []jobs.NodeState{node("podman"), node("docker", api.ImageReport{Digest: "a"})}, true, onHub},
+		{"till:1", []jobs.NodeState{node("podman"), node("podman", api.ImageReport{Digest: "a"})}, false, onHub},
+		{"till:1", []jobs.NodeState{node("unknown", api.ImageReport{FullName: inShop}), node("podman", api.ImageReport{Digest: "a"})}, true, onHub + " " + inShop},
+		{inShop, []jobs.NodeState{node("podman")}, false, ""},
+	} {
+		if short, open := ShortNameOf(c.image, 0, c.nodes, map[string]bool{"podman": true}); open != c.open || strings.Join(short.Reported, " ") != c.reported {
+			t.Errorf("%d: %+v is open: %t", i, short, open)
+		}
+	}
+}
+
+func TestOnlyAFullNameFromTheUserSettlesAShortOne(t *testing.T) {
+	open := []ShortName{{Name: "till:1", Reported: []string{"shop.example/alias:1"}}}
+	for given, settles := range map[string]bool{
+		"docker.io/library/till:1": true, "ship.example/apps/till:1": true, "shop.example/alias:1": true,
+		"": false, "till:1": false, "shop/till:1": false, "shop.example/till:2": false, "shop.example/old-till:1": false,
+	} {
+		if err := CheckShortNames(open, strings.Fields(given)); (err == nil) != settles || (err != nil && !strings.Contains(err.Error(), "shop.example/alias:1")) {
+			t.Errorf("with %q: %v", given, err)
+		}
+	}
+}
