@@ -141,6 +141,7 @@ func run(ctx context.Context, d device) (err error) {
 	defer func() { err = errors.Join(err, db.Close()) }()
 	given := noderuntime.OptionsOf(dir, config)
 	given.HostsDirs, given.ConfigFile, given.PullWithCRI = o.hostsDir, o.containerdConfig, o.pullWith == "cri"
+	given.AwaitPodman = true
 	runtime, err := noderuntime.Dial(given, log.With("module", "runtime"))
 	if err != nil {
 		return err

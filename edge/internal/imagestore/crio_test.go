@@ -132,7 +132,7 @@ func TestEnginesPodmanServesAFakeCRIO(t *testing.T) {
 	t.Log("a Podman that listens and does not answer is waited for")
 	broken := filepath.Join(e.Dir, "broken.sock")
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", broken)
-	node, dialErr := noderuntime.Dial(noderuntime.Options{Endpoint: socket, PodmanHost: broken}, slog.New(slog.DiscardHandler))
+	node, dialErr := noderuntime.Dial(noderuntime.Options{Endpoint: socket, PodmanHost: broken, AwaitPodman: true}, slog.New(slog.DiscardHandler))
 	if err := errors.Join(err, dialErr); err != nil {
 		t.Fatal(err)
 	}
@@ -145,7 +145,7 @@ func TestEnginesPodmanServesAFakeCRIO(t *testing.T) {
 
 	t.Log("with no Podman on the same store, pulls are plain")
 	crio.elsewhere.Store(true)
-	for podman, want := range map[string]string{e.Socket: "CRI-O in /images", filepath.Join(e.Dir, "absent.sock"): "podman.socket"} {
+	for podman, want := range map[string]string{e.Socket: "CRI-O in /images", broken: "podman.socket", filepath.Join(e.Dir, "absent.sock"): "podman.socket"} {
 		store := storeAt(socket, podman)
 		if _, imports := store.(imagestore.Importer); imports || !strings.Contains(store.Info().NoFetching, want) {
 			t.Errorf("it is taken for %+v", store.Info())

@@ -1,8 +1,8 @@
 package noderuntime
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"net"
 	"strings"
 	"time"
@@ -38,24 +38,24 @@ func (o podmanOutage) failedAt(now time.Time, listens bool) (_ podmanOutage, wai
 // besidePodman gives a CRI-O its images through the device's Podman. Failing that, it leaves it with plain pulls and the cause.
 func (r *Runtime) besidePodman(ctx context.Context, plain cri.Store) (imagestore.Store, error) {
 	found, err := r.detectEngine(ctx, r.podman)
-	listens := err != nil && accepts(r.podman.Socket())
-	if err != nil || !found.engine.Podman {
-		err = errors.New("CRI-O takes images only from its own pull or from Podman, which does not answer; install that, and " + PodmanHint(podmanSocket))
-	} else {
-		found.store, err = engine.ForCRIO(ctx, found.store, plain, r.options.Endpoint)
+	silent, whyNot := err, "CRI-O takes images only from its own pull or from Podman, which does not answer; install that, and "+PodmanHint(podmanSocket)
+	if err == nil && found.engine.Podman {
+		store, err := engine.ForCRIO(ctx, found.store, plain, r.options.Endpoint)
+		if err == nil {
+			r.podmanOutage.Store(&podmanOutage{expected: true})
+			return store, nil
+		}
+		if whyNot = err.Error(); fault.Is(err, reason.RuntimeUnavailable) {
+			silent = err
+		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err == nil {
-		r.podmanOutage = podmanOutage{expected: true}
-		return found.store, nil
+	if silent != nil && r.options.AwaitPodman {
+		outage, wait := cmp.Or(r.podmanOutage.Load(), &podmanOutage{}).failedAt(time.Now(), accepts(r.podman.Socket()))
+		if r.podmanOutage.Store(&outage); wait {
+			return nil, fault.New(reason.RuntimeUnavailable, "CRI-O's images wait up to %d minutes for Podman, before plain pulls take over: %s", podmanPatience/time.Minute, fault.Of(silent).Message)
+		}
 	}
-	var wait bool
-	if r.podmanOutage, wait = r.podmanOutage.failedAt(time.Now(), listens); wait {
-		return nil, fault.New(reason.RuntimeUnavailable, "CRI-O gets its images through the Podman at %s, which does not serve it now", r.podman.Socket()).
-			Then("check podman.service; plain pulls take over after %d minutes, or when edgecore starts with podman.socket disabled", podmanPatience/time.Minute)
-	}
-	plain.Described.NoFetching = err.Error()
+	plain.Described.NoFetching = whyNot
 	return plain, nil
 }
 

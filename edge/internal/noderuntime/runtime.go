@@ -38,6 +38,8 @@ type Options struct {
 	Namespace, DockerHost string
 	// PodmanHost is the socket of a Podman that may share a CRI-O's store. It is empty for the usual one.
 	PodmanHost string
+	// AwaitPodman has a CRI-O wait out an outage of that Podman, which only a daemon has the time for.
+	AwaitPodman bool
 	// Spool is a directory for the blobs of a runtime that has no place for them.
 	Spool string
 	// HostsDirs, ConfigFile and PullWithCRI are as in containerd.Options.
@@ -64,13 +66,13 @@ type Runtime struct {
 	// podman is the device's Podman, if it has one.
 	podman *engine.Daemon
 
-	latest    atomic.Pointer[detected]
-	described atomic.Pointer[description]
+	latest       atomic.Pointer[detected]
+	described    atomic.Pointer[description]
+	podmanOutage atomic.Pointer[podmanOutage]
 
 	mu sync.Mutex
 	// underDocker has each containerd that Docker has named as its image store.
-	underDocker  map[engine.Containerd]*grpcRuntime
-	podmanOutage podmanOutage
+	underDocker map[engine.Containerd]*grpcRuntime
 }
 
 // detected is a store, and the connection to its containerd or CRI when it was found. A daemon's restart ends its connection.
