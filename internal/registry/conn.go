@@ -19,7 +19,10 @@ const idleConnections = 4
 func watch(library *http.Transport, options Options) *http.Transport {
 	transport := library.Clone()
 	if options.Forbidden != nil {
-		guard(options.Forbidden).install(transport, options.OnlyTLS)
+		guard(options.Forbidden).install(transport, options.Public)
+	}
+	if options.Public && transport.TLSClientConfig != nil {
+		transport.TLSClientConfig.Certificates = nil
 	}
 	transport.DialContext = metered.Dialer(transport.DialContext, options.Meter)
 	transport.TLSHandshakeTimeout, transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost = 0, 0, idleConnections

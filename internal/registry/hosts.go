@@ -111,6 +111,9 @@ func (c *Client) loadHosts(ctx context.Context, given source.Host, dir string) (
 		if given.Prefix != "" {
 			settings.Path = path.Join("/", given.Prefix, settings.Path)
 		}
+		if c.options.Public {
+			settings.Header = nil
+		}
 		library := transports[settings.Client]
 		transport := watch(library, c.options)
 		h := &host{config: settings, transport: transport, client: c}

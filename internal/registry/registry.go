@@ -27,8 +27,8 @@ type Options struct {
 	Meter metered.Meter
 	// Forbidden, if set, says which addresses are never called, whatever a name, a redirect or a realm says.
 	Forbidden func(netip.Addr) bool
-	// OnlyTLS, with Forbidden, treats plain HTTP as such an address.
-	OnlyTLS bool
+	// Public, with Forbidden, treats plain HTTP as such an address. It also leaves out the headers and client certificates of hosts.toml.
+	Public bool
 	// NoPortals skips the HEAD that keeps a captive portal's page off a metered link.
 	NoPortals bool
 }

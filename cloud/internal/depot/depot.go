@@ -101,7 +101,7 @@ func New(config Config, tasks Tasks, m *metrics.Metrics, log *slog.Logger) *Depo
 	d.deltas = deltas.NewMaker(d.life, config.Cache, config.DeltaWorkers, log)
 	d.registry = registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.Forbidden, NoPortals: true})
 	// Pods and Services may have public addresses too, but no certificate for a name of the node's choice.
-	d.public = registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.NotPublic, OnlyTLS: true, NoPortals: true})
+	d.public = registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.NotPublic, Public: true, NoPortals: true})
 	return d
 }
 

@@ -1,6 +1,10 @@
 package depot
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -103,6 +107,32 @@ func TestANodesFullNameIsReadWhereItsHostIsNamedOrPublic(t *testing.T) {
 		} else if w.refuses(reply, c.reason); c.reason == "DepotUnavailable" && w.asked("") > 0 {
 			t.Errorf("%+v: the registry was asked %v", c, w.requests)
 		}
+	}
+}
+
+func TestAnAliasGetsNoneOfTheCredentialsInHostsToml(t *testing.T) {
+	w := newWorld(t)
+	server := w.newServer(publicHost, func(out http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "" && len(r.TLS.PeerCertificates) == 0 {
+			out.WriteHeader(http.StatusForbidden)
+			return
+		}
+		w.registry(out, r)
+	})
+	server.TLS = &tls.Config{ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12}
+	server.StartTLS()
+	own, dir := server.TLS.Certificates[0], filepath.Join(w.depot.config.HostsDirs[0], "a.example")
+	key, err := x509.MarshalPKCS8PrivateKey(own.PrivateKey)
+	pair := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: own.Certificate[0]}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	w.must(errors.Join(err, os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, "client.pem"), pair, 0o600)))
+	image := w.push("payroll:1", imageOf("amd64", ocitest.NewLayer("a", 100)))
+	for i, credential := range []string{`header = {Authorization = "Bearer admin"}`, `client = "client.pem"`} {
+		w.must(os.WriteFile(filepath.Join(dir, "hosts.toml"), fmt.Appendf(nil, "server = %q\nskip_verify = true\n%s", server.URL, credential), 0o600))
+		owner, thief := fmt.Sprint("owner", i), fmt.Sprint("thief", i)
+		w.give(owner, "a.example/payroll:1")
+		w.serves(w.get(owner, ""), image.Root.Data)
+		w.give(thief, "till:1").FullNames = []api.Content{{ImageName: api.ImageName{FullName: "a.example/payroll:1"}}}
+		w.refuses(w.get(thief, "", messages.ImageParam, "a.example/payroll:1"), "Unauthorized")
 	}
 }
 
