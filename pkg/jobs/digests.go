@@ -62,23 +62,21 @@ func fixDigests(images []api.Image, existing []api.ImageDeliverySlice, in Input)
 	return contents
 }
 
-// keepSettled keeps a late node from changing what the others must have. After the verdict,
-// a name gets a digest only if it has none, and if that undoes no node's success.
+// keepSettled keeps a late node from changing what the others must have. After the verdict, only a full name
+// can still get a digest, and only a rollback's or the depot's. That is merely proposed if nodes may have used the name.
 func keepSettled(contents map[api.ImageName]api.Content, d *api.ImageDelivery, existing []api.ImageDeliverySlice) {
-	stored := storedContents(existing)
-	for _, node := range States(d, existing) {
-		for i, image := range node.Images {
-			name := api.ImageName{Image: i, FullName: image.FullName}
-			if content := contents[name]; image.Phase == api.PhaseSucceeded && content.Digest != "" && content.Digest != image.Digest {
-				content.Digest = ""
-				contents[name] = content
-			}
+	stored, restores := storedContents(existing), rollbackOf(d) != nil
+	for name, content := range contents {
+		switch before, listed := stored[name]; {
+		case name.FullName != "" && restores:
+		case name.FullName == "" || hasDigest(before):
+			content = before
+		case content.Resolution.Digest == "":
+			content = api.Content{ImageName: name}
+		case listed:
+			content.Digest = ""
 		}
-	}
-	for name, content := range stored {
-		if hasDigest(content) {
-			contents[name] = content
-		}
+		contents[name] = content
 	}
 }
 
@@ -312,6 +310,21 @@ func resolvedImages(planned []api.ImageDeliverySlice, states []NodeState) (image
 			return i < len(node.Images) && node.Images[i].FullName == content.FullName && node.Images[i].Phase == api.PhaseSucceeded && node.Images[i].Digest != digest
 		}) {
 			images = append(images, api.ResolvedImage{Image: name, Digest: digest})
+		}
+	}
+	return images
+}
+
+// withLateNames adds to a verdict's images the full names that have come since.
+func withLateNames(images []api.ResolvedImage, planned []api.ImageDeliverySlice, states []NodeState) []api.ResolvedImage {
+	if !slices.ContainsFunc(planned, func(s api.ImageDeliverySlice) bool { return len(s.Spec.FullNames) > 0 }) {
+		return images
+	}
+	own := planned[0].Spec.Work.Images
+	for _, image := range resolvedImages(planned, states) {
+		known := slices.Contains(own, api.Image(image.Image)) || slices.ContainsFunc(images, func(r api.ResolvedImage) bool { return r.Image == image.Image })
+		if !known && len(images) < len(own)+maxFullNames {
+			images = append(images, image)
 		}
 	}
 	return images

@@ -44,8 +44,7 @@ func planFinished(in Input, current []api.ImageDeliverySlice) Outcome {
 	if d.Spec.Selection != api.SelectOnce {
 		names = append(names, slices.Sorted(maps.Keys(newcomers))...)
 	}
-	late := len(names) > len(before) || slices.ContainsFunc(States(d, planned), func(node NodeState) bool { return !node.Phase.Ended() })
-	if late {
+	if len(names) > len(before) || slices.ContainsFunc(States(d, planned), func(node NodeState) bool { return !node.Phase.Ended() }) {
 		planned = split(in, planned, names)
 		a.decide(planned)
 	}
@@ -54,9 +53,7 @@ func planFinished(in Input, current []api.ImageDeliverySlice) Outcome {
 	out := changes(current, planned)
 	states := States(d, planned)
 	status, notReady := afterVerdict(d, states)
-	if late {
-		status.Images = resolvedImages(planned, states)
-	}
+	status.Images = withLateNames(status.Images, planned, states)
 	out.Status, out.Wake = completeStatus(in, status, notReady), a.wake
 	return out
 }

@@ -198,28 +198,32 @@ func withLateNodes(t *testing.T, first api.ImageReport) *cloud {
 
 func TestAFullNameThatIsFirstReportedAfterTheVerdictHasOneDigest(t *testing.T) {
 	name := api.ImageName{FullName: inShop}
-	c := withLateNodes(t, pulled("hub")).chooses("n0001", inShop)
-	if have := c.lookedUp(); !slices.Equal(have, []string{inShop}) {
+	c := withLateNodes(t, pulled("hub"))
+	c.Resolving = map[api.ImageName]bool{name: true}
+	if have := c.chooses("n0001", inShop).lookedUp(); !slices.Equal(have, []string{inShop}) {
 		t.Fatalf("the depot is asked for %v", have)
 	}
-	c.Resolved = map[api.ImageName]string{name: content("shop")}
+	c.Resolving, c.Resolved = nil, map[api.ImageName]string{name: content("shop")}
 	c.settle().Resolved = map[api.ImageName]string{name: content("moved"), {}: content("moved")}
 	c.chooses("n0002", inShop)
 	want := []api.ResolvedImage{{Image: "till", Digest: content("hub")}, {Image: inShop, Digest: content("shop")}}
 	if b := BindingOf(&c.Slices[0].Spec, name); b.Fixed != content("shop") || !slices.Equal(c.Delivery.Status.Images, want) || len(c.lookedUp()) > 0 {
 		t.Errorf("the nodes are told %+v, the status has %v, and the depot is asked for %v", b, c.Delivery.Status.Images, c.lookedUp())
 	}
-
-	c = withLateNodes(t, pulled("hub")).chooses("n0001", inShop).say("n0001", under(inShop, pulled("first"))).chooses("n0002", inShop)
-	if b := BindingOf(&c.Slices[0].Spec, name); b != (Binding{Reported: content("first")}) {
-		t.Errorf("with no depot, the second node is told %+v", b)
-	}
 }
 
-func TestNoDigestAfterTheVerdictUndoesASuccess(t *testing.T) {
-	c := withLateNodes(t, api.ImageReport{Phase: api.PhaseSucceeded, Digest: content("present")}).say("n0001", pulled("new")).depotSays("new")
-	c.fixed(t, "")
-	if state := States(c.Delivery, c.Slices)[0]; state.Phase != api.PhaseSucceeded {
-		t.Errorf("the first node is %+v", state)
+func TestAfterTheVerdictNoNodeBindsAnotherAndNoSuccessIsUndone(t *testing.T) {
+	for _, fullName := range []string{"", inShop} {
+		name := api.ImageName{FullName: fullName}
+		c := withLateNodes(t, unavailable()).say("n0001", under(fullName, pulled("stale"))).chooses("n0002", fullName)
+		if b := BindingOf(&c.Slices[0].Spec, name); b != (Binding{}) {
+			t.Errorf("under %q the second node is told %+v", fullName, b)
+		}
+		c.Resolved = map[api.ImageName]string{name: content("true")}
+		c.settle().Resolved[name] = content("moved")
+		want := map[string]Binding{inShop: {Proposed: content("true"), InDepot: true}}[fullName]
+		if b := BindingOf(&c.settle().Slices[0].Spec, name); b != want || States(c.Delivery, c.Slices)[1].Phase != api.PhaseSucceeded {
+			t.Errorf("under %q it is then told %+v, and the nodes are %+v", fullName, b, States(c.Delivery, c.Slices))
+		}
 	}
 }

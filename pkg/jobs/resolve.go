@@ -38,10 +38,12 @@ func Lookups(in Input) (lookups []Lookup) {
 	if len(current) > 0 {
 		contents = contentsInUse(current)
 	}
-	contents = slices.DeleteFunc(contents, func(c api.Content) bool { return c.Image >= len(work.Images) || (finished && hasDigest(c)) })
+	contents = slices.DeleteFunc(contents, func(c api.Content) bool {
+		return c.Image >= len(work.Images) || (finished && (c.FullName == "" || c.Resolution.Digest != ""))
+	})
 	// Reading every report is only worth it while a digest can still be doubted.
 	var facts map[api.ImageName]*imageFacts
-	if slices.ContainsFunc(contents, func(c api.Content) bool { return c.Resolution.State == "" && hasDigest(c) }) {
+	if !finished && slices.ContainsFunc(contents, func(c api.Content) bool { return c.Resolution.State == "" && hasDigest(c) }) {
 		facts = gatherFacts(work.Images, current, in.Nodes)
 	}
 	for _, content := range contents {

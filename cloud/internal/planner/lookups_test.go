@@ -128,7 +128,13 @@ func TestRollbackGetsItsDigestOnlyIfItsOwnCredentialsMayReadTheRepository(t *tes
 func TestALateNodesFullNameIsLookedUp(t *testing.T) {
 	kubetest.Run(t, func(t *kubetest.Test) {
 		content := digest.FromString("one").String()
-		lookups := planWith(t, func(context.Context) (string, error) { return content, nil })
+		var down atomic.Bool
+		lookups := planWith(t, func(context.Context) (string, error) {
+			if down.Swap(false) {
+				return "", errors.New("down")
+			}
+			return content, nil
+		})
 		node := kubetest.Create(t, "", "late", &api.EdgeNode{})
 		d := kubetest.Create(t, "shop", "release", &api.ImageDelivery{Spec: api.ImageDeliverySpec{
 			NodeNames: []string{"late"}, OfflineTimeout: &metav1.Duration{Duration: time.Minute}, Work: api.Work{Images: []api.Image{"till:1"}},
@@ -143,9 +149,10 @@ func TestALateNodesFullNameIsLookedUp(t *testing.T) {
 		slice := allSlices(t)[0]
 		images := []api.ImageReport{{Phase: api.PhaseRunning, FullName: "shop.example/till:1"}}
 		slice.Status.Nodes = []api.NodeReport{{Name: "late", UID: slice.Spec.Nodes[0].UID, Task: slice.Spec.Task, Revision: 1, Images: images}}
+		down.Store(true)
 		t.Must(t.Admin.Status().Update(t.Context(), &slice))
 		t.Pass(time.Minute)
-		if listed := allSlices(t)[0].Spec.FullNames; len(listed) != 1 || listed[0].Resolution.Digest != content || lookups.Load() != 2 {
+		if listed := allSlices(t)[0].Spec.FullNames; len(listed) != 1 || listed[0].Resolution.Digest != content || lookups.Load() != 3 {
 			t.Errorf("after %d lookups it lists %v", lookups.Load(), listed)
 		}
 	})
