@@ -356,10 +356,10 @@ registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}
 	w.must(os.WriteFile(filepath.Join(units, "till.container"), []byte("[Container]\nImage=till:1\n"), 0o600))
 	w.refused(w.registry.Bundle("-f", units, "--to", stick), "till:1 names no registry")
 	bundle := w.registry.Bundle("--job", w.name("first"), "-n", w.id, "--kubeconfig", w.Kubeconfig, "--to", stick)
-	w.refused(bundle, "the job's nodes have "+moved.Ref)
+	w.refused(bundle, "look for it as "+moved.Ref)
 	bundle.Args = append(bundle.Args, moved.Ref)
 	w.contains(bundle.Run(w), first.Digest, "has 1 image")
-	w.contains(w.registry.Bundle("-f", units, moved.Ref, "--to", harness.TempDir(w)).Run(w), moved.Digest, "has 1 image")
+	w.contains(w.registry.Bundle("-f", units, moved.Ref, "--since", units, "--to", harness.TempDir(w)).Run(w), moved.Digest, "has 1 image", "--since has left out")
 
 	w.Log("an alias, a name that no registry has, and one that an image of the device's own has")
 	maps := w.registry.PushImage("geo/maps:1", w.app("maps"))

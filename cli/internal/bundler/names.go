@@ -43,23 +43,38 @@ func ShortNameOf(image string, index int, nodes []jobs.NodeState, searching map[
 	return short, imageref.IsShort(image) && (renamed || (searches && !foundOnHub))
 }
 
-// CheckShortNames fails unless each has a full name among those that the user has given.
-func CheckShortNames(open []ShortName, given []string) error {
+// CheckShortNames fails unless each has a full name among those that the user has given. It gives notice of the reported ones that stay out.
+func CheckShortNames(open []ShortName, given []string, notice func(string)) error {
 	var problems []error
 	for _, short := range open {
-		if slices.ContainsFunc(given, short.isMeantBy) {
-			continue
+		others := slices.DeleteFunc(slices.Clone(short.Reported), func(name string) bool {
+			return slices.ContainsFunc(given, func(arg string) bool { return imageref.Full(arg) == name && short.isMeantBy(arg) })
+		})
+		var reported string
+		if len(others) > 0 {
+			reported = "; some of the job's nodes look for it as " + text.Some(others, maxNamesShown)
 		}
-		cause := fmt.Sprintf("%s names no registry, and only a node's Podman knows which it means", short.Name)
-		if len(short.Reported) > 0 {
-			cause += "; the job's nodes have " + text.Some(short.Reported, maxNamesShown)
+		switch {
+		case !slices.ContainsFunc(given, short.isMeantBy):
+			problems = append(problems, fmt.Errorf("%s names no registry, and only a node's Podman knows which it means%s", short.Name, reported))
+		case reported != "":
+			notice("the bundle has " + short.Name + " only under the names given" + reported + ", and will need their link or edgecore import")
 		}
-		problems = append(problems, errors.New(cause))
 	}
 	if len(problems) == 0 {
 		return nil
 	}
 	return fmt.Errorf("%w; give each image that you mean in full as an argument, and silence the rest with --exclude", errors.Join(problems...))
+}
+
+// Beside gives an earlier release's short name in each of some images' repositories that it fits.
+func (s ShortName) Beside(images []Wanted) (earlier []Wanted) {
+	for _, image := range images {
+		if name, err := imageref.Parse(imageref.Qualify(s.Name, image.Name.String())); err == nil {
+			earlier = append(earlier, Wanted{Name: name})
+		}
+	}
+	return earlier
 }
 
 func (s ShortName) isMeantBy(given string) bool {

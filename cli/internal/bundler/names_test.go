@@ -1,6 +1,7 @@
 package bundler
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -37,13 +38,16 @@ func TestAShortNameIsOpenUnlessAllNodesTakeItForDockerHubs(t *testing.T) {
 }
 
 func TestOnlyAFullNameFromTheUserSettlesAShortOne(t *testing.T) {
-	open := []ShortName{{Name: "till:1", Reported: []string{"shop.example/alias:1"}}}
+	const alias = "shop.example/alias:1"
+	open := []ShortName{{Name: "till:1", Reported: []string{alias}}}
 	for given, settles := range map[string]bool{
-		"docker.io/library/till:1": true, "ship.example/apps/till:1": true, "shop.example/alias:1": true,
+		"docker.io/library/till:1": true, "ship.example/apps/till:1": true, alias: true,
 		"": false, "till:1": false, "shop/till:1": false, "shop.example/till:2": false, "shop.example/old-till:1": false,
 	} {
-		if err := CheckShortNames(open, strings.Fields(given)); (err == nil) != settles || (err != nil && !strings.Contains(err.Error(), "shop.example/alias:1")) {
-			t.Errorf("with %q: %v", given, err)
+		var said string
+		err := CheckShortNames(open, strings.Fields(given), func(line string) { said = line })
+		if names := strings.Contains(fmt.Sprint(err, said), alias); (err == nil) != settles || names == (given == alias) {
+			t.Errorf("with %q: %v, %q", given, err, said)
 		}
 	}
 }

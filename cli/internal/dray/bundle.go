@@ -108,20 +108,12 @@ func (o *bundleOptions) write(cmd *cobra.Command, f *clusterFlags, args []string
 	if b.Signers, err = readSigners(cmd, o.sign); err != nil {
 		return written, fmt.Errorf("--sign: %w", err)
 	}
-	var wanted []bundler.Wanted
-	if o.job == "" {
-		wanted, err = o.toBundle(cmd, args)
-	} else {
-		err = f.connected(func(cmd *cobra.Command, s *session, _ []string) (err error) {
-			wanted, err = s.imagesOfJob(cmd, o, b, args)
-			return err
-		})(cmd, nil)
-	}
+	wanted, err := o.images(cmd, f, b, args)
 	if err != nil {
 		return written, err
 	}
 	for _, release := range o.since {
-		if err := leaveOut(cmd, b, release); err != nil {
+		if err := leaveOut(cmd, b, release, wanted); err != nil {
 			return written, fmt.Errorf("--since: %w", err)
 		}
 	}
@@ -149,7 +141,7 @@ func noteGaps(b *bundler.Bundler, images []bundle.Image) {
 }
 
 // leaveOut reads one value of --since: a bundle, manifests, or else the name of an image.
-func leaveOut(cmd *cobra.Command, b *bundler.Bundler, release string) error {
+func leaveOut(cmd *cobra.Command, b *bundler.Bundler, release string, wanted []bundler.Wanted) error {
 	var r findFlags
 	args := []string{release}
 	if info, err := os.Stat(release); err == nil {
@@ -164,7 +156,13 @@ func leaveOut(cmd *cobra.Command, b *bundler.Bundler, release string) error {
 	} else if slices.Contains([]string{".yaml", ".yml", ".json", ".tar"}, filepath.Ext(release)) {
 		return err
 	}
-	images, err := r.toBundle(cmd, args)
+	images, open, err := r.toBundle(cmd, args)
+	for _, short := range open {
+		earlier := short.Beside(wanted)
+		if images = append(images, earlier...); len(earlier) == 0 {
+			b.Notice("--since passes over " + short.Name + ", which names no registry and is of none of the bundle's repositories")
+		}
+	}
 	for i := 0; i < len(images) && err == nil; i++ {
 		err = b.Since(cmd.Context(), images[i].Name)
 	}

@@ -2,6 +2,7 @@ package dray
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -16,51 +17,62 @@ import (
 	"drayage.dev/drayage/pkg/jobs"
 )
 
-// toBundle includes the images that Compose builds, since a bundle may bring those to a node.
-func (f *findFlags) toBundle(cmd *cobra.Command, args []string) (images []bundler.Wanted, _ error) {
-	found, err := f.find(cmd, args, true)
-	if err != nil {
-		return nil, err
-	}
+// images gives those that are to go into the bundle, at least one.
+func (o *bundleOptions) images(cmd *cobra.Command, f *clusterFlags, b *bundler.Bundler, args []string) (images []bundler.Wanted, err error) {
 	var open []bundler.ShortName
-	for _, image := range found.Images {
-		if found.ForPodman && imageref.IsShort(image.Image) && image.File != "" {
-			open = append(open, bundler.ShortName{Name: image.Image})
-			continue
-		}
-		name, _ := imageref.Parse(image.Image) // find has parsed it.
-		images = append(images, bundler.Wanted{Name: name})
+	if o.job == "" || len(args) > 0 {
+		images, open, err = o.toBundle(cmd, args)
 	}
-	return images, bundler.CheckShortNames(open, args)
+	if o.job != "" && err == nil {
+		err = f.connected(func(cmd *cobra.Command, s *session, _ []string) (err error) {
+			images, open, err = s.imagesOfJob(cmd, o, b, images)
+			return err
+		})(cmd, nil)
+	}
+	if err == nil {
+		err = bundler.CheckShortNames(open, slices.DeleteFunc(slices.Clone(args), o.exclude.Match), b.Notice)
+	}
+	if err == nil && len(images) == 0 {
+		err = errors.New("--exclude leaves out every image")
+	}
+	return images, err
 }
 
-// imagesOfJob adds the arguments to a job's images.
-func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.Bundler, args []string) (images []bundler.Wanted, err error) {
-	ctx := cmd.Context()
-	if len(args) > 0 {
-		if images, err = o.toBundle(cmd, args); err != nil {
-			return nil, err
+// toBundle includes the images that Compose builds, since a bundle may bring those to a node. It sets Podman's short names apart.
+func (f *findFlags) toBundle(cmd *cobra.Command, args []string) (images []bundler.Wanted, open []bundler.ShortName, _ error) {
+	found, err := f.find(cmd, args, true)
+	for _, image := range found.Images {
+		name, _ := imageref.Parse(image.Image) // find has parsed it.
+		if found.ForPodman[name.String()] && imageref.IsShort(image.Image) {
+			open = append(open, bundler.ShortName{Name: image.Image})
+		} else {
+			images = append(images, bundler.Wanted{Name: name})
 		}
 	}
+	return images, open, err
+}
+
+// imagesOfJob adds a job's images to those given, and sets Podman's short names apart.
+func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.Bundler, images []bundler.Wanted) (_ []bundler.Wanted, open []bundler.ShortName, _ error) {
+	ctx := cmd.Context()
 	j, err := s.findJob(ctx, o.job)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	deliveries, err := s.deliveriesOf(ctx, j)
 	if err != nil || j.Behind(deliveries) {
-		return nil, cmp.Or(err, fmt.Errorf("cloudcore has not taken %s up yet; dray status says why", j))
+		return nil, nil, cmp.Or(err, fmt.Errorf("cloudcore has not taken %s up yet; dray status says why", j))
 	}
 	searching, err := s.searchingNodes(cmd)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var resolved []api.ResolvedImage
-	var open []bundler.ShortName
 	for _, d := range deliveries {
 		b.AnyPlatform = b.AnyPlatform || d.Spec.AnyPlatform
 		parts, err := s.slicesOf(ctx, &d)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		// An import trusts a bundle's names, so a digest that only a node has reported must stay out.
 		resolved = append(resolved, readiness.Confirmed(&d, parts)...)
@@ -69,16 +81,14 @@ func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.B
 			name, err := imageref.Parse(string(image))
 			switch short, isOpen := bundler.ShortNameOf(string(image), i, states, searching); {
 			case err != nil:
-				return nil, err
-			case isOpen && !o.exclude.Match(short.Name):
+				return nil, nil, err
+			case o.exclude.Match(short.Name):
+			case isOpen:
 				open = append(open, short)
-			case !isOpen && !slices.ContainsFunc(images, func(other bundler.Wanted) bool { return other.Name == name }):
+			case !slices.ContainsFunc(images, func(other bundler.Wanted) bool { return other.Name == name }):
 				images = append(images, bundler.Wanted{Name: name})
 			}
 		}
-	}
-	if err := bundler.CheckShortNames(open, args); err != nil {
-		return nil, err
 	}
 	for i, wanted := range images {
 		if at := slices.IndexFunc(resolved, func(r api.ResolvedImage) bool { return imageref.Full(r.Image) == wanted.Name.String() }); at >= 0 {
@@ -88,7 +98,7 @@ func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.B
 		}
 	}
 	pause, err := s.pauseImagesOfJob(cmd, j, o.findFlags)
-	return append(images, pause...), err
+	return append(images, pause...), open, err
 }
 
 // searchingNodes gives those whose Podman resolves short names, or none if the user may not list them.

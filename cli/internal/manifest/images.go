@@ -61,12 +61,14 @@ type Wanted struct {
 	Handlers map[string]string
 	// Named counts the images that files have named, taken or not.
 	Named int
-	// ForPodman means that a Quadlet unit is among the files.
-	ForPodman bool
+	// ForPodman has, in full, the images that Quadlet units name with no registry.
+	ForPodman map[string]bool
 
 	// known gives the spelling in Images of each full name.
 	known map[string]string
 	noted map[string]bool
+	// units counts those that are being read, one within another.
+	units int
 	// unrendered is the first object whose images only its controller knows.
 	unrendered *Notice
 }
@@ -79,6 +81,9 @@ func (w *Wanted) AddImage(image string) error {
 // place is asked only for an image that is new, since finding a line is slow.
 func (w *Wanted) add(image string, place func() Image) error {
 	ref, err := imageref.Parse(image)
+	if err == nil && w.units > 0 && imageref.IsShort(image) {
+		w.ForPodman[ref.String()] = true
+	}
 	if err != nil || w.known[ref.String()] != "" || w.Exclude.Match(image) {
 		return err
 	}
@@ -100,7 +105,7 @@ func (w *Wanted) note(list *[]Notice, image, why string, place func() Image) {
 
 // Read takes the images of files, directories and "-".
 func (w *Wanted) Read(ctx context.Context, paths []string, recursive bool, stdin io.Reader) error {
-	w.Classes, w.Handlers = map[string][]string{}, map[string]string{}
+	w.Classes, w.Handlers, w.ForPodman = map[string][]string{}, map[string]string{}, map[string]bool{}
 	r := reader{recursive: recursive, stdin: stdin, forgiving: true, visit: func(d Document) error { return w.addFrom(ctx, d) }}
 	r.visitUnit = (&quadlets{wanted: w, manifests: r, seen: map[string]bool{}}).add
 	used, unused := map[string]bool{}, map[string]string{}

@@ -26,7 +26,8 @@ type quadlets struct {
 }
 
 func (q *quadlets) add(file string, u unit) (err error) {
-	q.wanted.ForPodman = true
+	q.wanted.units++
+	defer func() { q.wanted.units-- }()
 	dropIn := reader{forgiving: true, visitUnit: func(_ string, more unit) error { u = append(u, more...); return nil }, visit: func(Document) error { return nil }}
 	if isQuadlet(file) {
 		for _, name := range dropIns(file) {

@@ -85,3 +85,16 @@ func TestQuadletsLeadToTheirImages(t *testing.T) {
 		t.Errorf("a comment, which systemd takes for part of the value, gives %v", err)
 	}
 }
+
+func TestOnlyAUnitsShortNamesAreForPodman(t *testing.T) {
+	pod := func(image string) string {
+		return "{apiVersion: v1, kind: Pod, spec: {containers: [{image: '" + image + "'}]}}"
+	}
+	have, err := read(Wanted{}, dirWith(t, map[string]string{
+		"a.yaml": pod("played:1"), "b.kube": "[Kube]\nYaml=a.yaml", "c.container": "[Container]\nImage=till:1",
+		"d.container": "[Container]\nImage=docker.io/library/full:1", "e.yaml": pod("other:1"),
+	}), "")
+	if names := have.ForPodman; err != nil || len(names) != 2 || !names["docker.io/library/played:1"] || !names["docker.io/library/till:1"] {
+		t.Errorf("they are %v: %v", names, err)
+	}
+}
