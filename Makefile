@@ -24,8 +24,9 @@ RACE_SET  := ^Test(TransferToASiteCrosses|KeptImageIsRepaired|DepotServes$(if $(
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
+# gRPC's trace page uses templates, for which the linker would keep every method: a fifth of edgecore.
 build: ## Build bin/cloudcore, bin/edgecore and bin/dray
-	go build -ldflags '$(LDFLAGS)' -o bin/ $(COMMANDS)
+	go build -tags grpcnotrace -ldflags '$(LDFLAGS)' -o bin/ $(COMMANDS)
 
 install: build ## Install them under PREFIX (/usr/local), below DESTDIR if it is set
 	@build/install.sh install "$(DESTDIR)$(PREFIX)"

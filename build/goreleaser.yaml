@@ -12,6 +12,7 @@ builds:
     main: ./cli/cmd/dray
     targets: &targets [linux_amd64, linux_arm64, linux_arm_7]
     env: [CGO_ENABLED=0]
+    tags: [grpcnotrace]
     ldflags: -s -w -extldflags=-static -X drayage.dev/drayage/internal/version.Version={{ .Env.VERSION }} -X drayage.dev/drayage/internal/version.Committed={{ .Env.COMMITTED }}
   - {<<: *program, id: dray-laptop, targets: [darwin_amd64, darwin_arm64, windows_amd64], ldflags: "-s -w -X drayage.dev/drayage/internal/version.Version={{ .Env.VERSION }}"}
   - {<<: *program, id: cloudcore, binary: cloudcore, main: ./cloud/cmd/cloudcore}

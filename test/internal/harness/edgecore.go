@@ -28,7 +28,7 @@ func (r *Registry) PushEdgecore(checkout, version string) Image {
 	committed := fmt.Sprint(afterAnyCommit)
 	linked := fmt.Sprintf("-s -w -X %s.Version=%s -X %[1]s.Committed=%[3]s", "drayage.dev/drayage/internal/version", version, committed)
 	for _, args := range [][]string{
-		{"go", "-C", checkout, "build", "-ldflags", linked, "-o", program, "./edge/cmd/edgecore"},
+		{"go", "-C", checkout, "build", "-tags", "grpcnotrace", "-ldflags", linked, "-o", program, "./edge/cmd/edgecore"},
 		{"go", "-C", Repo(), "run", "./build/image", "-tag", version, "-committed", committed, "-o", archive, program},
 		{"tar", "-xf", archive, "-C", dir},
 	} {
