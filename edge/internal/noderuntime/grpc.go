@@ -38,8 +38,7 @@ func (g *grpcRuntime) ping(ctx context.Context) error {
 	if g.namespace != DefaultNamespace {
 		return g.containerd.Ping(ctx)
 	}
-	_, _, err := g.cri.Version(ctx)
-	return err
+	return g.cri.Ping(ctx)
 }
 
 func (g *grpcRuntime) detect(ctx context.Context) (found detected, err error) {

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drayage.dev/drayage/edge/internal/imagestore"
@@ -83,6 +84,16 @@ func (c *Client) Connection() int64 {
 
 // Close drops the connection.
 func (c *Client) Close() error { return c.conn.Close() }
+
+// Ping asks for the version with empty messages. CRI's own take 300 KB once they are used, which a node with Docker can spare.
+func (c *Client) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if err := c.conn.Invoke(ctx, runtimeapi.RuntimeService_Version_FullMethodName, &emptypb.Empty{}, &emptypb.Empty{}); err != nil {
+		return c.unavailable(err)
+	}
+	return nil
+}
 
 // Version names the runtime.
 func (c *Client) Version(ctx context.Context) (name, version string, err error) {
