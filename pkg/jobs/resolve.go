@@ -22,6 +22,8 @@ type Lookup struct {
 	Doubted bool
 	// Unlisted means that a node has just reported this full name, and waits to be sent its digest.
 	Unlisted bool
+	// Guessed means Docker Hub's image for a short name, which nobody has found there yet. A failure says little, since each node may mean another.
+	Guessed bool
 }
 
 // Lookups lists the images of a delivery that wait for the depot's word, and those whose tags it follows.
@@ -53,7 +55,8 @@ func Lookups(in Input) (lookups []Lookup) {
 		open := known == "" && (tagged || content.Digest == "") && !idle
 		doubted := tagged && facts[name] != nil && facts[name].doubted()
 		if open || doubted || (tagged && followsTags(d)) {
-			lookups = append(lookups, Lookup{Name: name, Image: image, Naming: NamingOf(spec, name), Known: known, Doubted: doubted})
+			guessed := imageref.IsShort(image) && !hasDigest(content)
+			lookups = append(lookups, Lookup{Name: name, Image: image, Naming: NamingOf(spec, name), Known: known, Doubted: doubted, Guessed: guessed})
 		}
 	}
 	for _, name := range unlistedNames(current) {

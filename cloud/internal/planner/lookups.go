@@ -190,10 +190,11 @@ func (l *tagLookups) ask(ctx context.Context, resolve Resolver, images depot.Ima
 			if w.Unlisted {
 				l.unlisted[w.Name] = time.Time{}
 			}
-			if err != nil {
+			if err == nil {
+				l.answers[w.Name] = digest
+			} else if !w.Guessed {
 				return fmt.Errorf("%s: %w", w.Image, err)
 			}
-			l.answers[w.Name] = digest
 			return nil
 		})
 	}

@@ -3,16 +3,19 @@ package planner
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/opencontainers/go-digest"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drayage.dev/drayage/cloud/internal/depot"
 	"drayage.dev/drayage/cloud/internal/kube/kubetest"
+	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/wake"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 )
@@ -154,6 +157,28 @@ func TestALateNodesFullNameIsLookedUp(t *testing.T) {
 		t.Pass(time.Minute)
 		if listed := allSlices(t)[0].Spec.FullNames; len(listed) != 1 || listed[0].Resolution.Digest != content || lookups.Load() != 3 {
 			t.Errorf("after %d lookups it lists %v", lookups.Load(), listed)
+		}
+	})
+}
+
+func TestAShortNamesTagIsCalledUnfollowedOnlyOnceANodeHasDockerHubsImage(t *testing.T) {
+	kubetest.Run(t, func(t *kubetest.Test) {
+		planWith(t, func(context.Context) (string, error) { return "", errors.New("not found") })
+		kubetest.Create(t, "shop", "release", &api.ImageDelivery{Spec: api.ImageDeliverySpec{
+			NodeNames: []string{"a"}, Work: api.Work{Images: []api.Image{"till:1"}, Keep: true, ImagePullPolicy: api.PullAlways},
+		}})
+		warned := func() bool {
+			t.Pass(time.Hour)
+			var events corev1.EventList
+			t.Must(t.Admin.List(t.Context(), &events))
+			return slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return e.Reason == reason.DepotUnavailable })
+		}
+		early, slice := warned(), allSlices(t)[0]
+		images := []api.ImageReport{{Phase: api.PhaseSucceeded, Digest: digest.FromString("one").String(), Resolved: true}}
+		slice.Status.Nodes = []api.NodeReport{{Name: "a", UID: slice.Spec.Nodes[0].UID, Task: slice.Spec.Task, Revision: 1, Images: images}}
+		t.Must(t.Admin.Status().Update(t.Context(), &slice))
+		if late := warned(); early || !late {
+			t.Errorf("it has warned at first %t, and then %t", early, late)
 		}
 	})
 }
