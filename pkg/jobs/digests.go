@@ -65,10 +65,10 @@ func fixDigests(images []api.Image, existing []api.ImageDeliverySlice, in Input)
 // keepSettled keeps a late node from changing what the others must have. After the verdict, only a full name
 // can still get a digest, and only a rollback's or the depot's. That is merely proposed if nodes may have used the name.
 func keepSettled(contents map[api.ImageName]api.Content, d *api.ImageDelivery, existing []api.ImageDeliverySlice) {
-	stored, restores := storedContents(existing), rollbackOf(d) != nil
+	stored, restored, images := storedContents(existing), restoredDigests(d), workOf(d).Images
 	for name, content := range contents {
 		switch before, listed := stored[name]; {
-		case name.FullName != "" && restores:
+		case name.FullName != "" && cmp.Or(restored[name.FullName], restored[string(images[name.Image])]) != "":
 		case name.FullName == "" || hasDigest(before):
 			content = before
 		case content.Resolution.Digest == "":

@@ -182,9 +182,9 @@ func TestAReleaseRecordsAFullNameBeforeAnyNodeHasIt(t *testing.T) {
 }
 
 // withLateNodes has a verdict for which all nodes but the first were away. They are back.
-func withLateNodes(t *testing.T, first api.ImageReport) *cloud {
+func withLateNodes(t *testing.T, edit func(*api.ImageDeliverySpec), first api.ImageReport) *cloud {
 	t.Helper()
-	c := newCloud(3, always).settle()
+	c := newCloud(3, edit).settle()
 	c.setAway("n0001", "NodeOffline")
 	c.setAway("n0002", "NodeOffline")
 	c.say("n0000", first).after(1000 * time.Hour)
@@ -198,7 +198,7 @@ func withLateNodes(t *testing.T, first api.ImageReport) *cloud {
 
 func TestAFullNameThatIsFirstReportedAfterTheVerdictHasOneDigest(t *testing.T) {
 	name := api.ImageName{FullName: inShop}
-	c := withLateNodes(t, pulled("hub"))
+	c := withLateNodes(t, always, pulled("hub"))
 	c.Resolving = map[api.ImageName]bool{name: true}
 	if have := c.chooses("n0001", inShop).lookedUp(); !slices.Equal(have, []string{inShop}) {
 		t.Fatalf("the depot is asked for %v", have)
@@ -215,7 +215,7 @@ func TestAFullNameThatIsFirstReportedAfterTheVerdictHasOneDigest(t *testing.T) {
 func TestAfterTheVerdictNoNodeBindsAnotherAndNoSuccessIsUndone(t *testing.T) {
 	for _, fullName := range []string{"", inShop} {
 		name := api.ImageName{FullName: fullName}
-		c := withLateNodes(t, unavailable()).say("n0001", under(fullName, pulled("stale"))).chooses("n0002", fullName)
+		c := withLateNodes(t, always, unavailable()).say("n0001", under(fullName, pulled("stale"))).chooses("n0002", fullName)
 		if b := BindingOf(&c.Slices[0].Spec, name); b != (Binding{}) {
 			t.Errorf("under %q the second node is told %+v", fullName, b)
 		}
@@ -224,6 +224,19 @@ func TestAfterTheVerdictNoNodeBindsAnotherAndNoSuccessIsUndone(t *testing.T) {
 		want := map[string]Binding{inShop: {Proposed: content("true"), InDepot: true}}[fullName]
 		if b := BindingOf(&c.settle().Slices[0].Spec, name); b != want || States(c.Delivery, c.Slices)[1].Phase != api.PhaseSucceeded {
 			t.Errorf("under %q it is then told %+v, and the nodes are %+v", fullName, b, States(c.Delivery, c.Slices))
+		}
+	}
+}
+
+func TestAfterARollbacksVerdictOnlyARestoredDigestBindsAFullName(t *testing.T) {
+	for _, restored := range []string{"", content("old")} {
+		c := withLateNodes(t, func(s *api.ImageDeliverySpec) {
+			inSeries(s)
+			s.Rollback = &api.Rollback{From: "bad", Images: []api.ImageDigest{{Image: "till", Digest: restored}}}
+		}, unavailable())
+		c.say("n0001", under(inShop, pulled("stale"))).chooses("n0002", inShop)
+		if b := BindingOf(&c.Slices[0].Spec, api.ImageName{FullName: inShop}); b != (Binding{Reported: restored}) {
+			t.Errorf("with %q restored, the second node is told %+v", restored, b)
 		}
 	}
 }
