@@ -81,7 +81,8 @@ func (d *Depot) accessFor(ctx context.Context, image Image, secretsAfter time.Ti
 	}
 	// A stolen node must not send the depot into the cluster's network, send a login to a host of its own, or read other private images.
 	a.logins, a.ownLoginsOnly = keyring.ByHost().Lookup(name.Repository()), true
-	named := len(a.logins) > 0 || d.config.Registries != nil || registry.HasOwnSettings(name.Registry, d.config.HostsDirs)
+	named := len(a.logins) > 0 || registry.HasOwnSettings(name.Registry, d.config.HostsDirs) ||
+		slices.ContainsFunc(d.config.Registries, func(p pullsecret.Pattern) bool { return !p.HasWildcard() && p.Covers(name.Repository()) })
 	if !named || image.Naming == jobs.ByAlias {
 		a.logins, a.publicOnly = nil, true
 	}

@@ -87,7 +87,8 @@ func TestANodesFullNameIsReadWhereItsHostIsNamedOrPublic(t *testing.T) {
 		{"a.example/open/till:1", "b.example", "a.example", nil, false, ""},
 		{"a.example/open/till:1", "b.example", "_default", nil, false, "DepotUnavailable"},
 		{"a.example/till:1", "*.example", "_default", nil, false, "DepotUnavailable"},
-		{"a.example/till:1", "*.example", "_default", []pullsecret.Pattern{"*.example"}, false, "Unauthorized"},
+		{"a.example/till:1", "*.example", "_default", []pullsecret.Pattern{"*.example"}, false, "DepotUnavailable"},
+		{"a.example/open/till:1", "b.example", "_default", []pullsecret.Pattern{"*.example", "b.example"}, false, "DepotUnavailable"},
 		{"a.example/payroll:1", "a.example", "a.example", nil, false, "DepotUnavailable"},
 
 		{"a.example/open/till:1", "b.example", "_default", nil, true, ""},

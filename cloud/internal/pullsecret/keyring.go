@@ -56,6 +56,9 @@ func (p Pattern) Valid() bool {
 	return ok
 }
 
+// HasWildcard reports whether the pattern may match a host that its author has never heard of.
+func (p Pattern) HasWildcard() bool { return strings.ContainsAny(string(p), `*?[\`) }
+
 // Matches takes a fully qualified repository.
 func (p Pattern) Matches(repository string) bool {
 	scope, ok := scopeOf(string(p))
@@ -85,7 +88,7 @@ func (k Keyring) Lookup(repository string) []Credential {
 
 // ByHost leaves the logins that name their host with no wildcard.
 func (k Keyring) ByHost() Keyring {
-	return slices.DeleteFunc(slices.Clone(k), func(e entry) bool { return e.scope == "" || strings.ContainsAny(e.scope, `*?[\`) })
+	return slices.DeleteFunc(slices.Clone(k), func(e entry) bool { return e.scope == "" || Pattern(e.scope).HasWildcard() })
 }
 
 func (k Keyring) where(applies func(scope string) bool) []Credential {
