@@ -20,15 +20,15 @@ type ShortName struct {
 	Reported []string
 }
 
-// ShortNameOf takes one of a job's images with its index. It is open unless each node takes it for Docker Hub's, as far as anyone knows.
+// ShortNameOf takes one of a job's images. It is open unless each node takes it for Docker Hub's, as far as anyone knows.
 // searching has the nodes that may do otherwise.
-func ShortNameOf(image string, index int, nodes []jobs.NodeState, searching map[string]bool) (short ShortName, open bool) {
+func ShortNameOf(image string, nodes []jobs.NodeState, searching map[string]bool) (short ShortName, open bool) {
 	short.Name = image
 	var searches, renamed, foundOnHub bool
 	for _, node := range nodes {
 		var report jobs.ImageState
-		if index < len(node.Images) {
-			report = node.Images[index]
+		if i := slices.IndexFunc(node.Images, func(s jobs.ImageState) bool { return s.Image == image }); i >= 0 {
+			report = node.Images[i]
 		}
 		searches, renamed = searches || searching[node.Name], renamed || report.FullName != ""
 		switch {
@@ -67,14 +67,17 @@ func CheckShortNames(open []ShortName, given []string, notice func(string)) erro
 	return fmt.Errorf("%w; give each image that you mean in full as an argument, and silence the rest with --exclude", errors.Join(problems...))
 }
 
-// Beside gives an earlier release's short name in each of some images' repositories that it fits.
-func (s ShortName) Beside(images []Wanted) (earlier []Wanted) {
+// Beside gives an earlier release's short name in full, if it fits just one of some images' repositories.
+func (s ShortName) Beside(images []Wanted) (earlier Wanted, ok bool) {
 	for _, image := range images {
 		if name, err := imageref.Parse(imageref.Qualify(s.Name, image.Name.String())); err == nil {
-			earlier = append(earlier, Wanted{Name: name})
+			if ok && name != earlier.Name {
+				return Wanted{}, false
+			}
+			earlier, ok = Wanted{Name: name}, true
 		}
 	}
-	return earlier
+	return earlier, ok
 }
 
 func (s ShortName) isMeantBy(given string) bool {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"drayage.dev/drayage/internal/base/imageref"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 )
@@ -12,9 +13,9 @@ import (
 func TestAShortNameIsOpenUnlessAllNodesTakeItForDockerHubs(t *testing.T) {
 	const onHub, inShop = "docker.io/library/till:1", "shop.example/till:1"
 	node := func(name string, reports ...api.ImageReport) jobs.NodeState {
-		state := jobs.NodeState{Name: name}
+		state := jobs.NodeState{Name: name, Images: []jobs.ImageState{{Image: "other:1", ImageReport: api.ImageReport{Digest: "b"}}}}
 		for _, report := range reports {
-			state.Images = append(state.Images, jobs.ImageState{ImageReport: report})
+			state.Images = append(state.Images, jobs.ImageState{Image: "till:1", ImageReport: report})
 		}
 		return state
 	}
@@ -31,7 +32,7 @@ func TestAShortNameIsOpenUnlessAllNodesTakeItForDockerHubs(t *testing.T) {
 		{"till:1", []jobs.NodeState{node("unknown", api.ImageReport{FullName: inShop}), node("podman", api.ImageReport{Digest: "a"})}, true, onHub + " " + inShop},
 		{inShop, []jobs.NodeState{node("podman")}, false, ""},
 	} {
-		if short, open := ShortNameOf(c.image, 0, c.nodes, map[string]bool{"podman": true}); open != c.open || strings.Join(short.Reported, " ") != c.reported {
+		if short, open := ShortNameOf(c.image, c.nodes, map[string]bool{"podman": true}); open != c.open || strings.Join(short.Reported, " ") != c.reported {
 			t.Errorf("%d: %+v is open: %t", i, short, open)
 		}
 	}
@@ -48,6 +49,23 @@ func TestOnlyAFullNameFromTheUserSettlesAShortOne(t *testing.T) {
 		err := CheckShortNames(open, strings.Fields(given), func(line string) { said = line })
 		if names := strings.Contains(fmt.Sprint(err, said), alias); (err == nil) != settles || names == (given == alias) {
 			t.Errorf("with %q: %v, %q", given, err, said)
+		}
+	}
+}
+
+func TestAnEarlierShortNameCountsOnlyWhereOneRepositoryFits(t *testing.T) {
+	for bundled, want := range map[string]string{
+		"a.example/till:2 a.example/till:3 a.example/maps:1": "a.example/till:1",
+		"a.example/till:2 b.example/till:2":                  "",
+		"a.example/maps:1":                                   "",
+	} {
+		var images []Wanted
+		for image := range strings.FieldsSeq(bundled) {
+			name, _ := imageref.Parse(image)
+			images = append(images, Wanted{Name: name})
+		}
+		if earlier, ok := (ShortName{Name: "till:1"}).Beside(images); ok != (want != "") || (ok && earlier.Name.String() != want) {
+			t.Errorf("beside %s it is %v: %t", bundled, earlier.Name, ok)
 		}
 	}
 }

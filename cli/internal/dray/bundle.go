@@ -158,9 +158,11 @@ func leaveOut(cmd *cobra.Command, b *bundler.Bundler, release string, wanted []b
 	}
 	images, open, err := r.toBundle(cmd, args)
 	for _, short := range open {
-		earlier := short.Beside(wanted)
-		if images = append(images, earlier...); len(earlier) == 0 {
-			b.Notice("--since passes over " + short.Name + ", which names no registry and is of none of the bundle's repositories")
+		if earlier, ok := short.Beside(wanted); ok {
+			images = append(images, earlier)
+			b.Notice("--since takes " + short.Name + " for " + earlier.Name.String())
+		} else {
+			b.Notice("--since passes over " + short.Name + ", which fits none of the bundle's repositories or several; give its full name to another --since")
 		}
 	}
 	for i := 0; i < len(images) && err == nil; i++ {

@@ -43,11 +43,12 @@ func (f *findFlags) toBundle(cmd *cobra.Command, args []string) (images []bundle
 	found, err := f.find(cmd, args, true)
 	for _, image := range found.Images {
 		name, _ := imageref.Parse(image.Image) // find has parsed it.
-		if found.ForPodman[name.String()] && imageref.IsShort(image.Image) {
-			open = append(open, bundler.ShortName{Name: image.Image})
-		} else {
+		if !found.OnlyForPodman(name) {
 			images = append(images, bundler.Wanted{Name: name})
 		}
+	}
+	for _, name := range found.ForPodman {
+		open = append(open, bundler.ShortName{Name: name})
 	}
 	return images, open, err
 }
@@ -77,9 +78,9 @@ func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.B
 		// An import trusts a bundle's names, so a digest that only a node has reported must stay out.
 		resolved = append(resolved, readiness.Confirmed(&d, parts)...)
 		states := jobs.States(&d, parts)
-		for i, image := range d.Spec.Images {
+		for _, image := range d.Spec.Images {
 			name, err := imageref.Parse(string(image))
-			switch short, isOpen := bundler.ShortNameOf(string(image), i, states, searching); {
+			switch short, isOpen := bundler.ShortNameOf(string(image), states, searching); {
 			case err != nil:
 				return nil, nil, err
 			case o.exclude.Match(short.Name):

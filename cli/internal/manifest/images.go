@@ -61,14 +61,19 @@ type Wanted struct {
 	Handlers map[string]string
 	// Named counts the images that files have named, taken or not.
 	Named int
-	// ForPodman has, in full, the images that Quadlet units name with no registry.
-	ForPodman map[string]bool
+	// ForPodman has the names with no registry in Quadlet units.
+	ForPodman []string
 
 	// known gives the spelling in Images of each full name.
 	known map[string]string
 	noted map[string]bool
-	// units counts those that are being read, one within another.
-	units int
+	// units counts those that are being read, one within another, and played has the files that they have led to.
+	units  int
+	played map[string]bool
+	// namedIn gives the files that name each full name outside a unit. It has "" for an argument or a name written in full.
+	namedIn map[string][]string
+	// file is that of the document that is being read.
+	file string
 	// unrendered is the first object whose images only its controller knows.
 	unrendered *Notice
 }
@@ -81,17 +86,30 @@ func (w *Wanted) AddImage(image string) error {
 // place is asked only for an image that is new, since finding a line is slow.
 func (w *Wanted) add(image string, place func() Image) error {
 	ref, err := imageref.Parse(image)
-	if err == nil && w.units > 0 && imageref.IsShort(image) {
-		w.ForPodman[ref.String()] = true
-	}
-	if err != nil || w.known[ref.String()] != "" || w.Exclude.Match(image) {
+	if err != nil || w.Exclude.Match(image) {
 		return err
 	}
 	if w.known == nil {
-		w.known = map[string]string{}
+		w.known, w.namedIn = map[string]string{}, map[string][]string{}
 	}
-	w.known[ref.String()], w.Images = image, append(w.Images, place())
+	full := ref.String()
+	switch {
+	case !imageref.IsShort(image):
+		w.namedIn[full] = []string{""}
+	case w.units > 0:
+		w.ForPodman = union(w.ForPodman, []string{image})
+	default:
+		w.namedIn[full] = union(w.namedIn[full], []string{w.file})
+	}
+	if w.known[full] == "" {
+		w.known[full], w.Images = image, append(w.Images, place())
+	}
 	return nil
+}
+
+// OnlyForPodman reports whether one of Images is wanted only as a name in ForPodman.
+func (w *Wanted) OnlyForPodman(image imageref.Ref) bool {
+	return !slices.ContainsFunc(w.namedIn[image.String()], func(file string) bool { return file == "" || !w.played[realPath(file)] })
 }
 
 func (w *Wanted) note(list *[]Notice, image, why string, place func() Image) {
@@ -105,7 +123,7 @@ func (w *Wanted) note(list *[]Notice, image, why string, place func() Image) {
 
 // Read takes the images of files, directories and "-".
 func (w *Wanted) Read(ctx context.Context, paths []string, recursive bool, stdin io.Reader) error {
-	w.Classes, w.Handlers, w.ForPodman = map[string][]string{}, map[string]string{}, map[string]bool{}
+	w.Classes, w.Handlers, w.played = map[string][]string{}, map[string]string{}, map[string]bool{}
 	r := reader{recursive: recursive, stdin: stdin, forgiving: true, visit: func(d Document) error { return w.addFrom(ctx, d) }}
 	r.visitUnit = (&quadlets{wanted: w, manifests: r, seen: map[string]bool{}}).add
 	used, unused := map[string]bool{}, map[string]string{}
@@ -135,6 +153,7 @@ func (w *Wanted) Read(ctx context.Context, paths []string, recursive bool, stdin
 }
 
 func (w *Wanted) addFrom(ctx context.Context, d Document) error {
+	w.file = d.File
 	line, isLine := d.Value.(string)
 	switch how := howToRender(d); {
 	case isLine && hostAndPort.MatchString(line):

@@ -112,6 +112,7 @@ func (q *quadlets) addManifest(file string, value Image) error {
 			path = filepath.Join(filepath.Dir(file), path)
 		}
 		if isRegular(path) {
+			q.wanted.played[realPath(path)] = true
 			return q.manifests.readFile(path)
 		}
 	}

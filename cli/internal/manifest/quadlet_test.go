@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"drayage.dev/drayage/internal/base/imageref"
 )
 
 const tillUnit = `# The till
@@ -93,8 +95,16 @@ func TestOnlyAUnitsShortNamesAreForPodman(t *testing.T) {
 	have, err := read(Wanted{}, dirWith(t, map[string]string{
 		"a.yaml": pod("played:1"), "b.kube": "[Kube]\nYaml=a.yaml", "c.container": "[Container]\nImage=till:1",
 		"d.container": "[Container]\nImage=docker.io/library/full:1", "e.yaml": pod("other:1"),
+		"f.container": "[Container]\nImage=full:1", "g.container": "[Container]\nImage=redis:7", "h.yaml": "services: {a: {image: 'redis:7'}}",
+		"i.container": "[Container]\nImage=maps:1", "j.container": "[Container]\nImage=docker.io/library/maps:1",
 	}), "")
-	if names := have.ForPodman; err != nil || len(names) != 2 || !names["docker.io/library/played:1"] || !names["docker.io/library/till:1"] {
-		t.Errorf("they are %v: %v", names, err)
+	var only []string
+	for _, image := range have.Images {
+		if ref, _ := imageref.Parse(image); have.OnlyForPodman(ref) {
+			only = append(only, image)
+		}
+	}
+	if err != nil || strings.Join(have.ForPodman, " ") != "played:1 till:1 full:1 redis:7 maps:1" || strings.Join(only, " ") != "played:1 till:1" {
+		t.Errorf("they are %v, and nothing else names %v: %v", have.ForPodman, only, err)
 	}
 }
