@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,9 +17,20 @@ import (
 	"drayage.dev/drayage/test/internal/harness"
 )
 
+// awaitGone waits for the image's digest and ID too, which containerd lists for a moment after its last tag has gone.
 func (w *world) awaitGone(node *harness.Node, image harness.Image) {
 	w.Helper()
-	harness.Await(w, image.Ref+" to leave "+node.Name, func() error { return harness.Unless(!node.Runtime.Has(image), "it is there") })
+	harness.Await(w, image.Ref+" to leave "+node.Name, func() error {
+		if node.Runtime.Has(image) {
+			return errors.New("it is there")
+		}
+		for _, held := range node.Runtime.Images() {
+			if held.GetId() == image.ID && len(held.GetRepoTags()) == 0 {
+				return fmt.Errorf("%v is left", held)
+			}
+		}
+		return nil
+	})
 }
 
 // awaitOutput runs a command until it prints these words, with any space between them.
