@@ -359,7 +359,10 @@ registry = [{prefix = "registry.example.com", location = %[1]q, insecure = true}
 	w.refused(bundle, "look for it as "+moved.Ref)
 	bundle.Args = append(bundle.Args, moved.Ref)
 	w.contains(bundle.Run(w), first.Digest, "has 1 image")
-	w.contains(w.registry.Bundle("-f", units, moved.Ref, "--since", units, "--to", harness.TempDir(w)).Run(w), moved.Digest, "has 1 image", "--since has left out")
+	since := w.registry.Bundle("-f", units, moved.Ref, "--since", units, "--to", harness.TempDir(w))
+	w.refused(since, "till:1 names no registry", "another --since")
+	since.Args = append(since.Args, "--since", moved.Ref)
+	w.contains(since.Run(w), moved.Digest, "has 1 image", "--since has left out")
 
 	w.Log("an alias, a name that no registry has, and one that an image of the device's own has")
 	maps := w.registry.PushImage("geo/maps:1", w.app("maps"))

@@ -1,12 +1,14 @@
 package bundler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"drayage.dev/drayage/internal/base/imageref"
 	"drayage.dev/drayage/internal/base/text"
+	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
 )
 
@@ -20,31 +22,36 @@ type ShortName struct {
 	Reported []string
 }
 
-// ShortNameOf takes one of a job's images. It is open unless each node takes it for Docker Hub's, as far as anyone knows.
-// searching has the nodes that may do otherwise.
-func ShortNameOf(image string, nodes []jobs.NodeState, searching map[string]bool) (short ShortName, open bool) {
-	short.Name = image
-	var searches, renamed, foundOnHub bool
+// OpenShortNames gives those of a job's images that some node does not take for Docker Hub's, or may not.
+// searches reports whether a node's runtime may choose.
+func OpenShortNames(images []api.Image, nodes []jobs.NodeState, searches func(node string) bool) map[string]ShortName {
+	reported, undecided := map[string][]string{}, false
 	for _, node := range nodes {
-		var report jobs.ImageState
-		if i := slices.IndexFunc(node.Images, func(s jobs.ImageState) bool { return s.Image == image }); i >= 0 {
-			report = node.Images[i]
-		}
-		searches, renamed = searches || searching[node.Name], renamed || report.FullName != ""
-		switch {
-		case report.FullName != "":
-			short.Reported = append(short.Reported, report.FullName)
-		case !searching[node.Name] || report.Digest != "":
-			short.Reported, foundOnHub = append(short.Reported, imageref.Full(image)), foundOnHub || searching[node.Name]
+		// A node names all its images before it begins on any.
+		begun := slices.ContainsFunc(node.Images, func(s jobs.ImageState) bool { return s.Phase != api.PhasePending })
+		undecided = undecided || (!begun && searches(node.Name))
+		for _, s := range node.Images {
+			if (begun || s.FullName != "") && !slices.Contains(reported[s.Image], s.FullName) {
+				reported[s.Image] = append(reported[s.Image], s.FullName)
+			}
 		}
 	}
-	slices.Sort(short.Reported)
-	short.Reported = slices.Compact(short.Reported)
-	return short, imageref.IsShort(image) && (renamed || (searches && !foundOnHub))
+	open := map[string]ShortName{}
+	for _, image := range images {
+		short, renamed := ShortName{Name: string(image)}, false
+		for _, name := range reported[short.Name] {
+			short.Reported, renamed = append(short.Reported, cmp.Or(name, imageref.Full(image))), renamed || name != ""
+		}
+		if slices.Sort(short.Reported); imageref.IsShort(short.Name) && (renamed || undecided) {
+			open[short.Name] = short
+		}
+	}
+	return open
 }
 
-// CheckShortNames fails unless each has a full name among those that the user has given. It gives notice of the reported ones that stay out.
-func CheckShortNames(open []ShortName, given []string, notice func(string)) error {
+// CheckShortNames fails unless each has a full name among those that the user has given. where says how to give one.
+// It gives notice of the reported ones that stay out.
+func CheckShortNames(open []ShortName, given []string, where string, notice func(string)) error {
 	var problems []error
 	for _, short := range open {
 		others := slices.DeleteFunc(slices.Clone(short.Reported), func(name string) bool {
@@ -56,7 +63,7 @@ func CheckShortNames(open []ShortName, given []string, notice func(string)) erro
 		}
 		switch {
 		case !slices.ContainsFunc(given, short.isMeantBy):
-			problems = append(problems, fmt.Errorf("%s names no registry, and only a node's Podman knows which it means%s", short.Name, reported))
+			problems = append(problems, fmt.Errorf("%s names no registry, and a node with Podman may not take it for Docker Hub's%s", short.Name, reported))
 		case reported != "":
 			notice("the bundle has " + short.Name + " only under the names given" + reported + ", and will need their link or edgecore import")
 		}
@@ -64,20 +71,7 @@ func CheckShortNames(open []ShortName, given []string, notice func(string)) erro
 	if len(problems) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w; give each image that you mean in full as an argument, and silence the rest with --exclude", errors.Join(problems...))
-}
-
-// Beside gives an earlier release's short name in full, if it fits just one of some images' repositories.
-func (s ShortName) Beside(images []Wanted) (earlier Wanted, ok bool) {
-	for _, image := range images {
-		if name, err := imageref.Parse(imageref.Qualify(s.Name, image.Name.String())); err == nil {
-			if ok && name != earlier.Name {
-				return Wanted{}, false
-			}
-			earlier, ok = Wanted{Name: name}, true
-		}
-	}
-	return earlier, ok
+	return fmt.Errorf("%w; give each image that you mean in full %s, and silence the rest with --exclude", errors.Join(problems...), where)
 }
 
 func (s ShortName) isMeantBy(given string) bool {

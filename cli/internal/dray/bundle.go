@@ -113,7 +113,7 @@ func (o *bundleOptions) write(cmd *cobra.Command, f *clusterFlags, args []string
 		return written, err
 	}
 	for _, release := range o.since {
-		if err := leaveOut(cmd, b, release, wanted); err != nil {
+		if err := o.leaveOut(cmd, b, release); err != nil {
 			return written, fmt.Errorf("--since: %w", err)
 		}
 	}
@@ -141,7 +141,7 @@ func noteGaps(b *bundler.Bundler, images []bundle.Image) {
 }
 
 // leaveOut reads one value of --since: a bundle, manifests, or else the name of an image.
-func leaveOut(cmd *cobra.Command, b *bundler.Bundler, release string, wanted []bundler.Wanted) error {
+func (o *bundleOptions) leaveOut(cmd *cobra.Command, b *bundler.Bundler, release string) error {
 	var r findFlags
 	args := []string{release}
 	if info, err := os.Stat(release); err == nil {
@@ -157,13 +157,9 @@ func leaveOut(cmd *cobra.Command, b *bundler.Bundler, release string, wanted []b
 		return err
 	}
 	images, open, err := r.toBundle(cmd, args)
-	for _, short := range open {
-		if earlier, ok := short.Beside(wanted); ok {
-			images = append(images, earlier)
-			b.Notice("--since takes " + short.Name + " for " + earlier.Name.String())
-		} else {
-			b.Notice("--since passes over " + short.Name + ", which fits none of the bundle's repositories or several; give its full name to another --since")
-		}
+	if err == nil {
+		open = slices.DeleteFunc(open, func(short bundler.ShortName) bool { return o.exclude.Match(short.Name) })
+		err = bundler.CheckShortNames(open, o.since, "to another --since", b.Notice)
 	}
 	for i := 0; i < len(images) && err == nil; i++ {
 		err = b.Since(cmd.Context(), images[i].Name)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
@@ -30,7 +31,7 @@ func (o *bundleOptions) images(cmd *cobra.Command, f *clusterFlags, b *bundler.B
 		})(cmd, nil)
 	}
 	if err == nil {
-		err = bundler.CheckShortNames(open, slices.DeleteFunc(slices.Clone(args), o.exclude.Match), b.Notice)
+		err = bundler.CheckShortNames(open, slices.DeleteFunc(slices.Clone(args), o.exclude.Match), "as an argument", b.Notice)
 	}
 	if err == nil && len(images) == 0 {
 		err = errors.New("--exclude leaves out every image")
@@ -47,7 +48,7 @@ func (f *findFlags) toBundle(cmd *cobra.Command, args []string) (images []bundle
 			images = append(images, bundler.Wanted{Name: name})
 		}
 	}
-	for _, name := range found.ForPodman {
+	for _, name := range slices.Sorted(maps.Keys(found.ForPodman)) {
 		open = append(open, bundler.ShortName{Name: name})
 	}
 	return images, open, err
@@ -64,7 +65,7 @@ func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.B
 	if err != nil || j.Behind(deliveries) {
 		return nil, nil, cmp.Or(err, fmt.Errorf("cloudcore has not taken %s up yet; dray status says why", j))
 	}
-	searching, err := s.searchingNodes(cmd)
+	searches, err := s.searchingNodes(cmd)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -77,13 +78,13 @@ func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.B
 		}
 		// An import trusts a bundle's names, so a digest that only a node has reported must stay out.
 		resolved = append(resolved, readiness.Confirmed(&d, parts)...)
-		states := jobs.States(&d, parts)
+		unsettled := bundler.OpenShortNames(d.Spec.Images, jobs.States(&d, parts), searches)
 		for _, image := range d.Spec.Images {
 			name, err := imageref.Parse(string(image))
-			switch short, isOpen := bundler.ShortNameOf(string(image), states, searching); {
+			switch short, isOpen := unsettled[string(image)]; {
 			case err != nil:
 				return nil, nil, err
-			case o.exclude.Match(short.Name):
+			case o.exclude.Match(string(image)):
 			case isOpen:
 				open = append(open, short)
 			case !slices.ContainsFunc(images, func(other bundler.Wanted) bool { return other.Name == name }):
@@ -102,15 +103,15 @@ func (s *session) imagesOfJob(cmd *cobra.Command, o *bundleOptions, b *bundler.B
 	return append(images, pause...), open, err
 }
 
-// searchingNodes gives those whose Podman resolves short names, or none if the user may not list them.
-func (s *session) searchingNodes(cmd *cobra.Command) (map[string]bool, error) {
-	nodes, err := s.labelledNodes(cmd.Context())
+// searchingNodes tells those whose Podman resolves short names. To a user who may not list them, each may be one.
+func (s *session) searchingNodes(cmd *cobra.Command) (func(node string) bool, error) {
+	nodes, err := s.nodes(cmd.Context())
 	if apierrors.IsForbidden(err) {
-		return nil, nil
+		return func(string) bool { return true }, nil
 	}
 	searching := map[string]bool{}
 	for _, node := range nodes {
 		searching[node.Name] = node.Runtime.Name == "podman" || (node.Runtime.Name == "cri-o" && node.Staging)
 	}
-	return searching, err
+	return func(node string) bool { return searching[node] }, err
 }

@@ -62,7 +62,7 @@ type Wanted struct {
 	// Named counts the images that files have named, taken or not.
 	Named int
 	// ForPodman has the names with no registry in Quadlet units.
-	ForPodman []string
+	ForPodman map[string]bool
 
 	// known gives the spelling in Images of each full name.
 	known map[string]string
@@ -90,16 +90,16 @@ func (w *Wanted) add(image string, place func() Image) error {
 		return err
 	}
 	if w.known == nil {
-		w.known, w.namedIn = map[string]string{}, map[string][]string{}
+		w.known, w.namedIn, w.ForPodman = map[string]string{}, map[string][]string{}, map[string]bool{}
 	}
 	full := ref.String()
 	switch {
 	case !imageref.IsShort(image):
 		w.namedIn[full] = []string{""}
 	case w.units > 0:
-		w.ForPodman = union(w.ForPodman, []string{image})
+		w.ForPodman[image] = true
 	default:
-		w.namedIn[full] = union(w.namedIn[full], []string{w.file})
+		w.namedIn[full] = append(w.namedIn[full], w.file)
 	}
 	if w.known[full] == "" {
 		w.known[full], w.Images = image, append(w.Images, place())

@@ -1,8 +1,10 @@
 package manifest
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -104,7 +106,7 @@ func TestOnlyAUnitsShortNamesAreForPodman(t *testing.T) {
 			only = append(only, image)
 		}
 	}
-	if err != nil || strings.Join(have.ForPodman, " ") != "played:1 till:1 full:1 redis:7 maps:1" || strings.Join(only, " ") != "played:1 till:1" {
+	if err != nil || strings.Join(slices.Sorted(maps.Keys(have.ForPodman)), " ") != "full:1 maps:1 played:1 redis:7 till:1" || strings.Join(only, " ") != "played:1 till:1" {
 		t.Errorf("they are %v, and nothing else names %v: %v", have.ForPodman, only, err)
 	}
 }
