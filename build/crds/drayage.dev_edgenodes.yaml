@@ -80,6 +80,16 @@ spec:
                 x-kubernetes-validations:
                 - message: the key cannot change; delete the EdgeNode and join again
                   rule: self == oldSelf
+              registries:
+                description: |-
+                  Registries are where the device's Podman looked for short names when it joined: hosts, and the repositories
+                  of aliases that have another name. The depot may read these at private addresses. The node cannot change them.
+                items:
+                  maxLength: 512
+                  type: string
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: atomic
             required:
             - publicKey
             type: object

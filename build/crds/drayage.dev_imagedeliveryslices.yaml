@@ -89,6 +89,11 @@ spec:
                     resolution:
                       description: Resolution is as in the slice's resolutions.
                       properties:
+                        absent:
+                          description: |-
+                            Absent means that the registry has denied the depot an image for which the job has a short name.
+                            A node that cannot ask by itself then goes on to the next registry of its search.
+                          type: boolean
                         digest:
                           description: Digest is empty if the depot has had no answer.
                           type: string
@@ -206,6 +211,11 @@ spec:
                   description: Resolution is what the registry has told the depot
                     of one image's name.
                   properties:
+                    absent:
+                      description: |-
+                        Absent means that the registry has denied the depot an image for which the job has a short name.
+                        A node that cannot ask by itself then goes on to the next registry of its search.
+                      type: boolean
                     digest:
                       description: Digest is empty if the depot has had no answer.
                       type: string

@@ -39,6 +39,7 @@ cloud/internal/depot/deltas maxTarBytes A layer, uncompressed, of which a delta 
 pkg/messages MaxTasks Tasks on a node. Those that have ended give way first, and then newer ones wait
 pkg/messages MaxHubFrameBytes Those tasks together
 edge/internal/fetch maxLayers Layers in transit on a node
+pkg/messages MaxRegistries Registries that a Podman node joins with
 pkg/messages MaxSiteNodes Nodes that share at a site
 pkg/messages MaxPeerAddresses Addresses on which a node listens for them
 internal/nodeimages MaxImages Images in a node's inventory, which says if it has more

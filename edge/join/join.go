@@ -53,6 +53,9 @@ func join(ctx context.Context, o joinOptions, system systemd, findEdgecore func(
 	if err != nil {
 		return err
 	}
+	if store.Registries != nil {
+		enrolment.Registries = store.Registries()
+	}
 
 	// A token from before a rotation must not take the node back to the old CA.
 	var client *link.Client

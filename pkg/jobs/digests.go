@@ -18,8 +18,8 @@ type Binding struct {
 	Proposed string
 	// Reported is the fleet's where only nodes have given it. A node must get the same from its own registry.
 	Reported string
-	// InDepot means that the depot has read the manifest.
-	InDepot bool
+	// InDepot means that the depot has read the manifest, and Absent that the registry has denied it the image.
+	InDepot, Absent bool
 }
 
 // BindingOf passes over any stored digest that the image's name cannot stand for.
@@ -28,14 +28,16 @@ func BindingOf(spec *api.ImageDeliverySliceSpec, image api.ImageName) Binding {
 }
 
 func bindingOf(name string, content api.Content) Binding {
-	fixed, resolved := fitting(name, content.Digest), fitting(name, content.Resolution.Digest)
-	switch {
-	case fixed == "":
-		return Binding{Proposed: resolved, InDepot: resolved != ""}
-	case fixed == resolved || fixed == imageref.DigestIn(name):
-		return Binding{Fixed: fixed, InDepot: resolved != ""}
+	b := Binding{Absent: content.Resolution.Absent}
+	switch fixed, resolved := fitting(name, content.Digest), fitting(name, content.Resolution.Digest); fixed {
+	case "":
+		b.Proposed, b.InDepot = resolved, resolved != ""
+	case resolved, imageref.DigestIn(name):
+		b.Fixed, b.InDepot = fixed, resolved != ""
+	default:
+		b.Reported = fixed
 	}
-	return Binding{Reported: fixed}
+	return b
 }
 
 func (b Binding) digest() string { return cmp.Or(b.Fixed, b.Proposed, b.Reported) }
@@ -50,34 +52,39 @@ func fitting(name, digest string) string {
 // fixDigests gives the digest that each name has for the whole fleet, and the depot's resolution of it.
 func fixDigests(images []api.Image, existing []api.ImageDeliverySlice, in Input) map[api.ImageName]api.Content {
 	contents, restored := map[api.ImageName]api.Content{}, restoredDigests(in.Delivery)
+	var settled map[api.ImageName]api.Content
+	if Finished(in.Delivery) {
+		settled = storedContents(existing)
+	}
 	for name, facts := range gatherFacts(images, existing, in.Nodes) {
-		content := api.Content{ImageName: name}
-		if digest := cmp.Or(restored[name.FullName], restored[facts.name]); digest != "" {
-			content.Digest, content.Resolution = digest, facts.restore(digest, in.Resolved[name])
+		content, earlier := api.Content{ImageName: name}, cmp.Or(restored[name.FullName], restored[facts.name])
+		if earlier != "" {
+			content.Digest, content.Resolution = earlier, facts.restore(earlier, in.Resolved[name])
 		} else {
 			content.Digest, content.Resolution = facts.settle(fitting(facts.name, in.Resolved[name]), in.Delivery)
 		}
+		if len(settled) > 0 && (name.FullName == "" || earlier == "") {
+			content = keepSettled(content, settled)
+		}
+		denied := facts.resolution.Absent || (in.Denied[name] && imageref.IsShort(facts.name))
+		content.Resolution.Absent = denied && content.Resolution.Digest == ""
 		contents[name] = content
 	}
 	return contents
 }
 
-// keepSettled keeps a late node from changing what the others must have. After the verdict, only a full name
-// can still get a digest, and only a rollback's or the depot's. That is merely proposed if nodes may have used the name.
-func keepSettled(contents map[api.ImageName]api.Content, d *api.ImageDelivery, existing []api.ImageDeliverySlice) {
-	stored, restored, images := storedContents(existing), restoredDigests(d), workOf(d).Images
-	for name, content := range contents {
-		switch before, listed := stored[name]; {
-		case name.FullName != "" && cmp.Or(restored[name.FullName], restored[string(images[name.Image])]) != "":
-		case name.FullName == "" || hasDigest(before):
-			content = before
-		case content.Resolution.Digest == "":
-			content = api.Content{ImageName: name}
-		case listed:
-			content.Digest = ""
-		}
-		contents[name] = content
+// keepSettled keeps a late node from changing what the others must have. Only a full name can
+// still get a digest, and only the depot's. That is merely proposed if nodes may have used the name.
+func keepSettled(content api.Content, settled map[api.ImageName]api.Content) api.Content {
+	switch before, listed := settled[content.ImageName]; {
+	case content.FullName == "" || hasDigest(before):
+		return before
+	case content.Resolution.Digest == "":
+		return api.Content{ImageName: content.ImageName}
+	case listed:
+		content.Digest = ""
 	}
+	return content
 }
 
 func hasDigest(c api.Content) bool { return c.Digest != "" || c.Resolution.Digest != "" }
@@ -126,6 +133,7 @@ func gatherFacts(images []api.Image, all []api.ImageDeliverySlice, nodes map[str
 			if facts := byName[content.ImageName]; content.Resolution.Revision == facts.resolution.Revision {
 				facts.fixed = cmp.Or(facts.fixed, fitting(facts.name, content.Digest))
 				facts.resolution.State = cmp.Or(facts.resolution.State, content.Resolution.State)
+				facts.resolution.Absent = facts.resolution.Absent || content.Resolution.Absent
 			}
 		}
 		for _, r := range currentReports(&slice) {

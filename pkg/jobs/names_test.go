@@ -240,3 +240,22 @@ func TestAfterARollbacksVerdictOnlyARestoredDigestBindsAFullName(t *testing.T) {
 		}
 	}
 }
+
+func TestNodesAreToldOfADeniedShortNameUntilTheDepotFindsIt(t *testing.T) {
+	name := api.ImageName{FullName: inShop}
+	for _, c := range []*cloud{newCloud(3, always), withLateNodes(t, always, pulled("hub"))} {
+		c.Denied = map[api.ImageName]bool{name: true}
+		c.settle().chooses("n0001", inShop).Denied = nil // As under a new leader.
+		if b := BindingOf(&c.chooses("n0002", inShop).Slices[0].Spec, name); b != (Binding{Absent: true}) {
+			t.Errorf("the nodes are told %+v", b)
+		}
+		c.Resolved = map[api.ImageName]string{name: content("shop")}
+		if b := BindingOf(&c.settle().Slices[0].Spec, name); b.Absent || b.digest() != content("shop") {
+			t.Errorf("they are then told %+v", b)
+		}
+	}
+	c := newCloud(1, func(s *api.ImageDeliverySpec) { s.Images = []api.Image{inShop} })
+	if c.Denied = map[api.ImageName]bool{{}: true}; c.settle().Slices[0].Spec.Resolutions != nil {
+		t.Errorf("a job's full name has %v", c.Slices[0].Spec.Resolutions)
+	}
+}

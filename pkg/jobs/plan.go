@@ -37,6 +37,8 @@ type Input struct {
 	SlotGrace time.Duration
 	// Resolved holds the digests that the depot has last had for this task's Lookups.
 	Resolved map[api.ImageName]string
+	// Denied are those of its Lookups for which a registry has no image, or refuses the depot.
+	Denied map[api.ImageName]bool
 	// Resolving are the unlisted full names whose nodes are to wait a moment more for the depot's answer.
 	Resolving map[api.ImageName]bool
 	// Series has the other deliveries of its series. Those that do not supersede it need no slices.

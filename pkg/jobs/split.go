@@ -43,9 +43,6 @@ func split(in Input, existing []api.ImageDeliverySlice, selected []string) []api
 	d := in.Delivery
 	spec := api.ImageDeliverySliceSpec{Delivery: d.Name, Task: TaskID(d), Work: workOf(d), RetryFailed: d.Spec.RetryFailed}
 	contents := fixDigests(spec.Work.Images, existing, in)
-	if Finished(d) && len(existing) > 0 {
-		keepSettled(contents, d, existing)
-	}
 	setOwnContents(&spec, contents)
 	unplaced := make(map[string]bool, len(selected))
 	for _, name := range selected {

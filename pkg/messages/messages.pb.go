@@ -400,7 +400,9 @@ type Enrolment struct {
 	NodeName string                 `protobuf:"bytes,2,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	Labels   map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Check everything and create nothing.
-	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Where the node's runtime looks for short names: hosts, and the repositories of aliases that have another name.
+	Registries    []string `protobuf:"bytes,5,rep,name=registries,proto3" json:"registries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +463,13 @@ func (x *Enrolment) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *Enrolment) GetRegistries() []string {
+	if x != nil {
+		return x.Registries
+	}
+	return nil
 }
 
 // NodeFrame is one websocket message from a node. The first is a hello.
@@ -3188,7 +3197,9 @@ type TaskImage struct {
 	IfNotPresent bool `protobuf:"varint,8,opt,name=if_not_present,json=ifNotPresent,proto3" json:"if_not_present,omitempty"`
 	// The name as the job has it, if that names no registry. reference is then Docker Hub's image, until the
 	// node reports another full_name and the hub has noted that.
-	ShortName     string `protobuf:"bytes,9,opt,name=short_name,json=shortName,proto3" json:"short_name,omitempty"`
+	ShortName string `protobuf:"bytes,9,opt,name=short_name,json=shortName,proto3" json:"short_name,omitempty"`
+	// The registry has told the depot that it has no such image, or refused it. It is set only with a short_name.
+	Absent        bool `protobuf:"varint,10,opt,name=absent,proto3" json:"absent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3284,6 +3295,13 @@ func (x *TaskImage) GetShortName() string {
 		return x.ShortName
 	}
 	return ""
+}
+
+func (x *TaskImage) GetAbsent() bool {
+	if x != nil {
+		return x.Absent
+	}
+	return false
 }
 
 type Credential struct {
@@ -3443,7 +3461,9 @@ type ImageReport struct {
 	// When the node began to hold the image, in Unix seconds by its clock. It is 0 once the hold has ended.
 	HeldSince int64 `protobuf:"varint,19,opt,name=held_since,json=heldSince,proto3" json:"held_since,omitempty"`
 	// What the node's runtime takes the short_name for, unless that can only be Docker Hub's image.
-	FullName      string `protobuf:"bytes,20,opt,name=full_name,json=fullName,proto3" json:"full_name,omitempty"`
+	FullName string `protobuf:"bytes,20,opt,name=full_name,json=fullName,proto3" json:"full_name,omitempty"`
+	// The node has itself asked each registry that comes before that one. Otherwise it has gone by the depot's word.
+	Searched      bool `protobuf:"varint,21,opt,name=searched,proto3" json:"searched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3616,6 +3636,13 @@ func (x *ImageReport) GetFullName() string {
 		return x.FullName
 	}
 	return ""
+}
+
+func (x *ImageReport) GetSearched() bool {
+	if x != nil {
+		return x.Searched
+	}
+	return false
 }
 
 // Estimate is what a pull of one image would take.
@@ -4228,12 +4255,15 @@ var File_messages_proto protoreflect.FileDescriptor
 const file_messages_proto_rawDesc = "" +
 	"\n" +
 	"\x0emessages.proto\x12\n" +
-	"drayage.v1\"\xcd\x01\n" +
+	"drayage.v1\"\xed\x01\n" +
 	"\tEnrolment\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1b\n" +
 	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x129\n" +
 	"\x06labels\x18\x03 \x03(\v2!.drayage.v1.Enrolment.LabelsEntryR\x06labels\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x1a9\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x1e\n" +
+	"\n" +
+	"registries\x18\x05 \x03(\tR\n" +
+	"registries\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x02\n" +
@@ -4486,7 +4516,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc9\x02\n" +
 	"\tTaskImage\x12\x1c\n" +
 	"\treference\x18\x01 \x01(\tR\treference\x12 \n" +
 	"\vcredentials\x18\x02 \x03(\rR\vcredentials\x12\x16\n" +
@@ -4497,7 +4527,9 @@ const file_messages_proto_rawDesc = "" +
 	"\bhandlers\x18\a \x03(\tR\bhandlers\x12$\n" +
 	"\x0eif_not_present\x18\b \x01(\bR\fifNotPresent\x12\x1d\n" +
 	"\n" +
-	"short_name\x18\t \x01(\tR\tshortName\"\x92\x01\n" +
+	"short_name\x18\t \x01(\tR\tshortName\x12\x16\n" +
+	"\x06absent\x18\n" +
+	" \x01(\bR\x06absent\"\x92\x01\n" +
 	"\n" +
 	"Credential\x12\x1a\n" +
 	"\busername\x18\x01 \x01(\tR\busername\x12\x1a\n" +
@@ -4507,7 +4539,7 @@ const file_messages_proto_rawDesc = "" +
 	"\x06Report\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
-	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xd0\x05\n" +
+	"\x06images\x18\x03 \x03(\v2\x17.drayage.v1.ImageReportR\x06images\"\xec\x05\n" +
 	"\vImageReport\x12'\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x11.drayage.v1.PhaseR\x05phase\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -4532,7 +4564,8 @@ const file_messages_proto_rawDesc = "" +
 	"\tnext_step\x18\x12 \x01(\tR\bnextStep\x12\x1d\n" +
 	"\n" +
 	"held_since\x18\x13 \x01(\x03R\theldSince\x12\x1b\n" +
-	"\tfull_name\x18\x14 \x01(\tR\bfullName\"\xbf\x01\n" +
+	"\tfull_name\x18\x14 \x01(\tR\bfullName\x12\x1a\n" +
+	"\bsearched\x18\x15 \x01(\bR\bsearched\"\xbf\x01\n" +
 	"\bEstimate\x121\n" +
 	"\x06layers\x18\x01 \x03(\v2\x19.drayage.v1.LayerEstimateR\x06layers\x12&\n" +
 	"\x0fdisk_room_bytes\x18\x02 \x01(\x03R\rdiskRoomBytes\x12,\n" +

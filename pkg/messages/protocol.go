@@ -143,6 +143,8 @@ const (
 // Limits. A frame over its limit closes the link, and longer text is cut.
 const (
 	MaxEnrolmentBytes = 64 << 10
+	// MaxRegistries is how many hosts and aliases' repositories a node's runtime may have for short names.
+	MaxRegistries     = 200
 	MaxNodeFrameBytes = 1 << 20
 	MaxHubFrameBytes  = 8 << 20
 	MaxMessageBytes   = 512

@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
@@ -104,6 +107,64 @@ registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.Regis
 	w.dray("ready", short.Ref, "-l", "test="+w.id).Run(w)
 	w.storesNoLogin(podman)
 	w.calledNoRegistry(podman)
+}
+
+func TestEveryEngineTakesShortNamesFromAStickWithNoLinkAtAll(t *testing.T) {
+	w := newDepotWorld(t)
+	node, stick := w.engineNode(enginetest.Podman, ""), harness.NewStick(t, 64*harness.MiB)
+	w.configurePodman(node, `unqualified-search-registries = ["empty.example", %[1]q]
+registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.RegistryName, node.RegistryLink.Address)
+	w.cloud.SetHostsOf("empty.example", "server = %q", harness.Serve(w, http.NotFoundHandler()).URL)
+	place := w.port(node)
+	closed, _ := w.window(3 * time.Hour)
+	w.meter(closed, node)
+	till, maps := w.registry.PushImage("till:1", w.app("till")), w.registry.PushImage("maps:1", w.app("maps"))
+	j := w.deliver("j", "images: ['till:1', 'maps:1'], nodeNames: [%s], retries: 0", node.Name)
+	j.awaitReason("OutsideWindow")
+	w.registry.Bundle("--job", j.name, till.Ref, maps.Ref, "-n", w.id, "--kubeconfig", w.Kubeconfig, "--to", stick.Dir).Run(w)
+	w.calledNoRegistry(node)
+
+	node.Unplug()
+	defer stick.Plug(place)()
+	w.awaitEdgeStatus(node, "it can be taken out")
+	w.awaitEngine(node, 2)
+	w.engineRuns(node, "till:1", "till")
+	w.engineRuns(node, "maps:1", "maps")
+	node.Plug()
+	if v := j.reaches(till, node); v.BytesFromBundles == 0 || v.BytesFromHub+v.BytesFromRegistry != 0 {
+		t.Errorf("the sources are %+v", v.Sources)
+	}
+}
+
+func TestEveryEngineGetsDeltasForAShortNameInTheRegistryOfItsJoin(t *testing.T) {
+	w := newOwnWorld(t)
+	// This takes the place of DNS and a public CA, and names no host.
+	address, caFile := harness.ServeTLS(w, w.registry)
+	w.cloud.SetHostsOf("_default", "server = %q\nca = %q", "https://"+address, caFile)
+	search := func(node *harness.Node, registry string) {
+		w.configurePodman(node, "unqualified-search-registries = [%q]", registry)
+	}
+	node := w.cloud.NewNode(w, harness.NodeOptions{
+		Name: w.name("a"), Labels: "test=" + w.id, Registry: w.registry.Address, Engine: enginetest.Podman,
+		BeforeJoin: func(node *harness.Node) { search(node, "shop.example") },
+	})
+	w.keepToHub(node)
+	release := func(n int) harness.Image {
+		image := w.releaseWith(types.OCILayer, fmt.Sprint("till:", n), n)
+		image.Ref = fmt.Sprint("shop.example/till:", n)
+		return image
+	}
+	first, second := release(1), release(2)
+	w.toAll("first", harness.Image{Ref: "till:1"}, "retries: 0").reaches(first, node)
+	if v := w.toAll("second", harness.Image{Ref: "till:2"}, "retries: 0").reaches(second, node); v.BytesFromHub > second.Size/10 {
+		t.Errorf("the sources are %+v, for %d bytes", v.Sources, second.Size)
+	}
+	w.engineRunsRelease(node, "till:2", 2)
+
+	t.Log("a registry that the node names later is its word alone")
+	search(node, "later.example")
+	release(3)
+	w.contains(w.toAll("third", harness.Image{Ref: "till:3"}, "retries: 0").failsWith("DepotUnavailable"), "only a node has named later.example/till")
 }
 
 func TestEveryEngineRollsAShortNameBackAndKeepsItForAPausedJob(t *testing.T) {

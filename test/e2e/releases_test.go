@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,11 +20,8 @@ import (
 func (w *world) awaitGone(node *harness.Node, image harness.Image) {
 	w.Helper()
 	harness.Await(w, image.Ref+" to leave "+node.Name, func() error {
-		if node.Runtime.Has(image) {
-			return errors.New("it is there")
-		}
 		for _, held := range node.Runtime.Images() {
-			if held.GetId() == image.ID && len(held.GetRepoTags()) == 0 {
+			if tags := held.GetRepoTags(); held.GetId() == image.ID && (len(tags) == 0 || slices.Contains(slices.Concat(tags, held.GetRepoDigests()), image.Ref)) {
 				return fmt.Errorf("%v is left", held)
 			}
 		}

@@ -37,6 +37,17 @@ type Image struct {
 	Naming                jobs.Naming
 }
 
+// namer is who has named a registry's host, and so how far the depot goes to read it.
+type namer int
+
+const (
+	byOperator namer = iota
+	// byJoin is a device that had a token. It is read with no login, over HTTPS.
+	byJoin
+	// byNode is one that may be stolen. It is read so too, and only at public addresses.
+	byNode
+)
+
 // access is a task's request to read a name, with the logins that it may use.
 type access struct {
 	namespace, task string
@@ -46,14 +57,13 @@ type access struct {
 	round string
 	// ownLoginsOnly leaves out the credential providers.
 	ownLoginsOnly bool
-	// publicOnly keeps to what anyone on the internet could read.
-	publicOnly bool
+	namer         namer
 }
 
 // key has the task in it, so that the registry is asked for each delivery, and the logins, so that it is asked when they change.
 func (a access) key() string {
 	logins := sha256.Sum256(fmt.Appendf(nil, "%q", a.logins))
-	return fmt.Sprintf("%q %q %q %#v %x %t %t", a.namespace, a.task, a.round, a.name, logins, a.ownLoginsOnly, a.publicOnly)
+	return fmt.Sprintf("%q %q %q %#v %x %t %d", a.namespace, a.task, a.round, a.name, logins, a.ownLoginsOnly, a.namer)
 }
 
 // grant records that the registry has allowed an access.
@@ -68,7 +78,8 @@ func (d *Depot) accessFor(ctx context.Context, image Image, secretsAfter time.Ti
 	if err != nil {
 		return access{}, refuse(reason.InvalidImage, "the image's name cannot be read", "write it as in a Pod")
 	}
-	if allowed := d.config.Registries; allowed != nil && !slices.ContainsFunc(allowed, func(p pullsecret.Pattern) bool { return p.Covers(name.Repository()) }) {
+	covering := slices.DeleteFunc(slices.Clone(d.config.Registries), func(p pullsecret.Pattern) bool { return !p.Covers(name.Repository()) })
+	if d.config.Registries != nil && len(covering) == 0 {
 		return access{}, refuse(reason.DepotUnavailable, "the hub's depot may not read "+name.Repository(), "add it to cloudcore's --depot-registries")
 	}
 	keyring, err := d.tasks.Logins(ctx, image.Namespace, image.Secrets, secretsAfter)
@@ -82,9 +93,14 @@ func (d *Depot) accessFor(ctx context.Context, image Image, secretsAfter time.Ti
 	// A stolen node must not send the depot into the cluster's network, send a login to a host of its own, or read other private images.
 	a.logins, a.ownLoginsOnly = keyring.ByHost().Lookup(name.Repository()), true
 	named := len(a.logins) > 0 || registry.HasOwnSettings(name.Registry, d.config.HostsDirs) ||
-		slices.ContainsFunc(d.config.Registries, func(p pullsecret.Pattern) bool { return !p.HasWildcard() && p.Covers(name.Repository()) })
-	if !named || image.Naming == jobs.ByAlias {
-		a.logins, a.publicOnly = nil, true
+		slices.ContainsFunc(covering, func(p pullsecret.Pattern) bool { return !p.HasWildcard() })
+	joinedAlias := d.tasks.JoinedWith(name.Repository())
+	switch bySearch := image.Naming == jobs.BySearch; {
+	case named && (bySearch || joinedAlias):
+	case joinedAlias, bySearch && d.tasks.JoinedWith(name.Registry):
+		a.logins, a.namer = nil, byJoin
+	default:
+		a.logins, a.namer = nil, byNode
 	}
 	return a, nil
 }
@@ -177,11 +193,7 @@ func messagesOf(logins []pullsecret.Credential) (all []*messages.Credential) {
 }
 
 func (d *Depot) hosts(ctx context.Context, a access, login *messages.Credential) ([]source.Source, error) {
-	client := d.registry
-	if a.publicOnly {
-		client = d.public
-	}
-	return client.Sources(ctx, source.Request{Name: a.name, Login: login, HostsDirs: d.config.HostsDirs})
+	return d.clients[a.namer].Sources(ctx, source.Request{Name: a.name, Login: login, HostsDirs: d.config.HostsDirs})
 }
 
 // askHosts asks a registry's hosts in turn. With suspect, the usual first is asked last.
@@ -195,8 +207,9 @@ func askHosts[T any](ctx context.Context, d *Depot, a access, login *messages.Cr
 		policy.Suspects = []string{hosts[0].Info().Name}
 	}
 	answer, err := source.First(ctx, hosts, policy, ask)
-	if a.publicOnly && fault.Is(err, reason.DepotUnavailable) {
-		err = refuse(reason.DepotUnavailable, "only a node has named "+a.name.Repository()+", and the hub's depot cannot reach it over HTTPS at a public address", "write the name with its registry")
+	if a.namer != byOperator && fault.Is(err, reason.DepotUnavailable) {
+		how := map[namer]string{byJoin: "over HTTPS", byNode: "over HTTPS at a public address"}[a.namer]
+		err = refuse(reason.DepotUnavailable, "only a node has named "+a.name.Repository()+", and the hub's depot cannot reach it "+how, "write the name with its registry")
 	}
 	return answer, err
 }

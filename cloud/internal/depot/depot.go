@@ -56,17 +56,18 @@ type Tasks interface {
 	OpenTask(node jobs.Assignee, task string) *api.ImageDeliverySlice
 	// UsesRegistry reports whether one of the node's deliveries, open or finished, has an image of that registry.
 	UsesRegistry(node jobs.Assignee, registry string) bool
+	// JoinedWith reports whether some node had a host or a repository in its settings for short names when it joined.
+	JoinedWith(registry string) bool
 	Logins(ctx context.Context, namespace string, secrets []api.PullSecret, notBefore time.Time) (pullsecret.Keyring, error)
 }
 
 // Depot is safe for any goroutine.
 type Depot struct {
-	config Config
-	tasks  Tasks
-	// public is for the names that only a node has given.
-	registry, public *registry.Client
-	metrics          *metrics.Metrics
-	log              *slog.Logger
+	config  Config
+	tasks   Tasks
+	clients map[namer]*registry.Client
+	metrics *metrics.Metrics
+	log     *slog.Logger
 	// life is the parent of the requests to registries that many nodes wait for.
 	life context.Context
 	stop context.CancelFunc
@@ -99,9 +100,12 @@ func New(config Config, tasks Tasks, m *metrics.Metrics, log *slog.Logger) *Depo
 	}
 	d.life, d.stop = context.WithCancel(context.Background())
 	d.deltas = deltas.NewMaker(d.life, config.Cache, config.DeltaWorkers, log)
-	d.registry = registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.Forbidden, NoPortals: true})
-	// Pods and Services may have public addresses too, but no certificate for a name of the node's choice.
-	d.public = registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.NotPublic, Public: true, NoPortals: true})
+	d.clients = map[namer]*registry.Client{
+		byOperator: registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.Forbidden, NoPortals: true}),
+		// Pods and Services have no certificate for a name of a node's choice, so these two keep to HTTPS.
+		byJoin: registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.Forbidden, Public: true, NoPortals: true}),
+		byNode: registry.NewClient(registry.Options{Meter: &d.fetched, Forbidden: config.NotPublic, Public: true, NoPortals: true}),
+	}
 	return d
 }
 

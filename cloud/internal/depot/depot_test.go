@@ -111,6 +111,37 @@ func TestANodesFullNameIsReadWhereItsHostIsNamedOrPublic(t *testing.T) {
 	}
 }
 
+func TestAPrivateAddressIsReadForTheRegistriesOfAJoin(t *testing.T) {
+	for _, c := range []struct {
+		fullName, joined, loginFor string
+		plain                      bool
+		reason                     string
+	}{
+		{"a.example/open/till:1", "a.example", "b.example", false, ""},
+		{"a.example/alias:1", "a.example/alias", "b.example", false, ""},
+		{"a.example/payroll:1", "a.example/payroll", "a.example", false, ""},
+		{"a.example/till:1", "a.example", "*.example", false, "Unauthorized"},
+		{"a.example/open/till:1", "a.example", "b.example", true, "DepotUnavailable"},
+		{"a.example/open/till:1", "b.example", "b.example", false, "DepotUnavailable"},
+		{"a.example/open/till:1", "a.example/alias", "b.example", false, "DepotUnavailable"},
+		{"a.example/payroll:1", "a.example", "a.example", false, "DepotUnavailable"},
+	} {
+		w, image := newWorld(t), imageOf("amd64", ocitest.NewLayer("a", 100))
+		if w.joined = []string{c.joined}; !c.plain {
+			w.route(w.depot.config.HostsDirs[0], "_default", w.serveTLS("127.0.0.1", w.registry))
+		}
+		w.push(strings.TrimPrefix(c.fullName, "a.example/"), image)
+		w.passwords["till"], w.passwords["payroll"] = "right", "right"
+		spec := w.give("node", "till:1", "right")
+		spec.Work.PullSecrets[0].Namespace, spec.FullNames = c.loginFor, []api.Content{{ImageName: api.ImageName{FullName: c.fullName}}}
+		if reply := w.get("node", "", messages.ImageParam, c.fullName); c.reason == "" {
+			w.serves(reply, image.Root.Data)
+		} else if w.refuses(reply, c.reason); c.reason == "DepotUnavailable" && w.asked("") > 0 {
+			t.Errorf("%+v: the registry was asked %v", c, w.requests)
+		}
+	}
+}
+
 func TestAnAliasGetsNoneOfTheCredentialsInHostsToml(t *testing.T) {
 	w := newWorld(t)
 	server := w.newServer(publicHost, func(out http.ResponseWriter, r *http.Request) {

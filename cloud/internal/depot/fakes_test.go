@@ -41,6 +41,8 @@ const barredHost, publicHost = "127.0.0.9", "127.0.0.8"
 type world struct {
 	*testing.T
 	depot *Depot
+	// joined are the registries of the nodes' joins.
+	joined []string
 
 	mu     sync.Mutex
 	slices map[string]*api.ImageDeliverySlice // By node.
@@ -179,6 +181,8 @@ func (w *world) UsesRegistry(node jobs.Assignee, registry string) (uses bool) {
 	})
 	return uses
 }
+
+func (w *world) JoinedWith(registry string) bool { return slices.Contains(w.joined, registry) }
 
 // Logins takes a Secret's namespace for the host that its login is for.
 func (*world) Logins(_ context.Context, _ string, secrets []api.PullSecret, _ time.Time) (logins pullsecret.Keyring, _ error) {

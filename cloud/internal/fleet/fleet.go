@@ -37,6 +37,8 @@ type Node struct {
 	PeerPort      uint32
 	PublicKey     string
 	PeerAddresses []string
+	// Registries are those that it has joined with.
+	Registries []string
 	// BilledSite is the node's site if that has an allowance, and Usage is set only then.
 	BilledSite string
 	Usage      api.Usage
@@ -62,6 +64,8 @@ type Fleet struct {
 	nodes       map[string]*Node
 	// sites are by Site, and billed by BilledSite.
 	sites, billed siteIndex
+	// registries counts the nodes that have joined with each.
+	registries map[string]int
 	// snapshot is nil when a node has changed since it was taken.
 	snapshot map[string]jobs.Node
 }
@@ -80,7 +84,7 @@ type parsedPolicy struct {
 func New(c *kube.Cluster) *Fleet {
 	return &Fleet{
 		cluster: c, synced: make(chan struct{}), edges: map[string]*api.EdgeNode{}, kubeNodes: map[string]*corev1.Node{},
-		merged: map[string]*Policy{}, nodes: map[string]*Node{}, sites: siteIndex{}, billed: siteIndex{},
+		merged: map[string]*Policy{}, nodes: map[string]*Node{}, sites: siteIndex{}, billed: siteIndex{}, registries: map[string]int{},
 	}
 }
 
@@ -191,6 +195,14 @@ func (f *Fleet) refresh(name string) (_ Change, changed bool) {
 	}
 	f.sites.move(name, before.Site, after.Site)
 	f.billed.move(name, before.BilledSite, after.BilledSite)
+	for _, registry := range after.Registries {
+		f.registries[registry]++
+	}
+	for _, registry := range before.Registries {
+		if f.registries[registry]--; f.registries[registry] == 0 {
+			delete(f.registries, registry)
+		}
+	}
 	return Change{before, after, len(f.nodes)}, true
 }
 
@@ -199,7 +211,7 @@ func (f *Fleet) describe(edge *api.EdgeNode, kubeNode *corev1.Node) Node {
 		kubeNode = &corev1.Node{}
 	}
 	node := Node{Node: jobs.NodeOf(edge, kubeNode.Labels), Name: edge.Name, PublicKey: edge.Spec.PublicKey, PeerAddresses: edge.Status.PeerAddresses}
-	node.Taints = kubeNode.Spec.Taints
+	node.Taints, node.Registries = kubeNode.Spec.Taints, edge.Spec.Registries
 	if len(node.PeerAddresses) > 0 && !cluster.Revoked(edge) {
 		node.Site = node.Labels[api.SiteLabel]
 	}
@@ -235,6 +247,13 @@ func (f *Fleet) Node(name string) Node {
 		return *node
 	}
 	return Node{}
+}
+
+// JoinedWith reports whether some node has a host or a repository among its registries.
+func (f *Fleet) JoinedWith(registry string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.registries[registry] > 0
 }
 
 // Nodes gives all, as the rules see them. Callers share the map until a node changes.

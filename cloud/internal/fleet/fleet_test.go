@@ -73,3 +73,25 @@ func TestReplacedNodeIsNeverMissingUnlessNoDeviceFollows(t *testing.T) {
 		}
 	})
 }
+
+func TestARegistryCountsWhileANodeThatJoinedWithItIsLeft(t *testing.T) {
+	kubetest.Run(t, func(t *kubetest.Test) {
+		f := New(t.Cluster(t.Server.Client("cloudcore", 1)))
+		t.Start(f.Run)
+		var nodes []*api.EdgeNode
+		for _, name := range []string{"a", "b"} {
+			nodes = append(nodes, kubetest.Create(t, "", name, &api.EdgeNode{Spec: api.EdgeNodeSpec{Registries: []string{"shop.example"}}}))
+		}
+		nodes[0].Labels = map[string]string{"kind": "ship"}
+		t.Must(t.Admin.Update(t.Context(), nodes[0]))
+		for _, node := range nodes {
+			if t.Pass(time.Second); !f.JoinedWith("shop.example") || f.JoinedWith("other.example") {
+				t.Errorf("with %s left, it has %v", node.Name, f.registries)
+			}
+			t.Must(t.Admin.Delete(t.Context(), node))
+		}
+		if t.Pass(time.Second); f.JoinedWith("shop.example") {
+			t.Error("it outlasts the nodes")
+		}
+	})
+}

@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"drayage.dev/drayage/internal/wake"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
+	"drayage.dev/drayage/pkg/messages"
 )
 
 const (
@@ -49,6 +51,7 @@ type tagLookups struct {
 	running bool
 	ended   time.Time
 	answers map[api.ImageName]string
+	denied  map[api.ImageName]bool
 	// unlisted has the time until which each such name waits for its first answer.
 	unlisted map[api.ImageName]time.Time
 }
@@ -68,7 +71,7 @@ func (p *planning) lookUp(ctx context.Context, in *jobs.Input) (again time.Time,
 	doubted := slices.DeleteFunc(slices.Clone(wanted), func(w jobs.Lookup) bool { return !w.Doubted })
 	if l := state.lookups; l == nil || l.task != task || l.retry != d.Spec.RetryFailed || (len(doubted) > 0 && !slices.Equal(l.doubted, doubted)) {
 		state.lookups.close()
-		state.lookups = &tagLookups{task: task, retry: d.Spec.RetryFailed, doubted: doubted, first: in.Now, answers: map[api.ImageName]string{}}
+		state.lookups = &tagLookups{task: task, retry: d.Spec.RetryFailed, doubted: doubted, first: in.Now, answers: map[api.ImageName]string{}, denied: map[api.ImageName]bool{}}
 	}
 	l := state.lookups
 	l.mu.Lock()
@@ -82,7 +85,7 @@ func (p *planning) lookUp(ctx context.Context, in *jobs.Input) (again time.Time,
 			p.queue.add(key)
 		}()
 	}
-	in.Resolved, in.Resolving = maps.Clone(l.answers), map[api.ImageName]bool{}
+	in.Resolved, in.Denied, in.Resolving = maps.Clone(l.answers), maps.Clone(l.denied), map[api.ImageName]bool{}
 	for name, until := range l.unlisted {
 		if in.Resolving[name] = in.Now.Before(until); in.Resolving[name] {
 			again = sooner(again, until)
@@ -189,6 +192,9 @@ func (l *tagLookups) ask(ctx context.Context, resolve Resolver, images depot.Ima
 			defer l.mu.Unlock()
 			if w.Unlisted {
 				l.unlisted[w.Name] = time.Time{}
+			}
+			if refused, ok := errors.AsType[*messages.Refusal](err); ok && (refused.Reason == reason.ImageNotFound || refused.Reason == reason.Unauthorized) {
+				l.denied[w.Name] = true
 			}
 			if err == nil {
 				l.answers[w.Name] = digest

@@ -57,7 +57,10 @@ func (p Pattern) Valid() bool {
 }
 
 // HasWildcard reports whether the pattern may match a host that its author has never heard of.
-func (p Pattern) HasWildcard() bool { return strings.ContainsAny(string(p), `*?[\`) }
+func (p Pattern) HasWildcard() bool {
+	u, ok := urlOf(string(p))
+	return !ok || strings.ContainsAny(u.Hostname(), `*?[\`)
+}
 
 // Matches takes a fully qualified repository.
 func (p Pattern) Matches(repository string) bool {

@@ -89,6 +89,8 @@ type Info struct {
 	// FullNames gives the images that the runtime may take a name with no registry for, at least one, in the order
 	// of its own pull. It is nil if that is always Docker Hub's.
 	FullNames func(ctx context.Context, shortName string) ([]string, error)
+	// Registries is set with FullNames, and gives where those may be: hosts, and the repositories of aliases that have another name.
+	Registries func() []string
 	// Flat means that each unpacked layer has a copy of all those below it.
 	Flat bool
 	// LoadCopies counts the copies of a layer that the runtime makes while it unpacks that.

@@ -114,6 +114,7 @@ func (r *Runner) supervise(ctx context.Context, workers *sync.WaitGroup) {
 		e.stop = stop
 		w := &worker{runner: r, entry: e, log: r.config.Log.With("delivery", e.Task.GetDelivery())}
 		w.past, w.early = map[int]history{}, earlyTries{local: r.config.Local, changed: r.config.Local.Changed()}
+		w.looked, w.lookAheadUntil = map[int]bool{}, time.Now().Add(lookAheadTime)
 		workers.Go(func() {
 			defer stop()
 			w.runCatching(ctx)

@@ -27,6 +27,9 @@ type worker struct {
 	early    earlyTries
 	// past is by image, for those that are unfinished.
 	past map[int]history
+	// looked has the images whose full names the runtime has been asked for.
+	looked         map[int]bool
+	lookAheadUntil time.Time
 }
 
 // runCatching fails the task if its work panics.
@@ -119,7 +122,7 @@ func (w *worker) deliver(ctx context.Context, image int, early bool) {
 		if len(otherNames) > 0 && (next.giveUp || problem.Reason == reason.ImageNotFound) && record.isElsewhere(image, problem) {
 			delete(w.past, image)
 			w.edit(func(r *Record) { r.AttemptWorked, r.Failures = 0, 0 })
-			w.rename(image, otherNames[0], problem)
+			w.rename(image, otherNames[0], true, problem)
 			continue
 		}
 		if next.giveUp {

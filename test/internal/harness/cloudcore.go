@@ -54,7 +54,12 @@ func (cc *Cloudcore) SetRegistry(address string) {
 
 // SetHosts writes the depot's hosts.toml for RegistryName.
 func (cc *Cloudcore) SetHosts(format string, args ...any) {
-	writeHosts(cc.t, cc.hostsDir, RegistryName, format, args...)
+	cc.SetHostsOf(RegistryName, format, args...)
+}
+
+// SetHostsOf is SetHosts for any registry.
+func (cc *Cloudcore) SetHostsOf(registry, format string, args ...any) {
+	writeHosts(cc.t, cc.hostsDir, registry, format, args...)
 }
 
 // ShrinkDepot starts the replica again with its cache on a filesystem of this size.

@@ -38,6 +38,8 @@ type NodeOptions struct {
 	Runtime  RuntimeOptions
 	// Engine, if set, takes the place of containerd.
 	Engine enginetest.Kind
+	// BeforeJoin, if set, may configure the runtime.
+	BeforeJoin func(*Node)
 	// RootBytes, if set, puts edgecore's root on a filesystem of its own of that size.
 	RootBytes int64
 	// Endpoint, if set, gives the socket to join with in place of the runtime's own.
@@ -65,6 +67,9 @@ func (cc *Cloudcore) NewNode(t T, o NodeOptions) *Node {
 	}
 	for _, registry := range []string{RegistryName, PauseRegistry} {
 		writeHosts(t, hostsDir, registry, "server = %q", "http://"+n.RegistryLink.Address)
+	}
+	if o.BeforeJoin != nil {
+		o.BeforeJoin(n)
 	}
 	if o.Runtime.DiskBytes > 0 {
 		n.Root = filepath.Join(n.Runtime.Dir, "root", "drayage") // A device has one disk.

@@ -83,6 +83,9 @@ func (a *Assigner) UsesRegistry(node jobs.Assignee, registry string) (uses bool)
 	return uses
 }
 
+// JoinedWith is the fleet's.
+func (a *Assigner) JoinedWith(registry string) bool { return a.fleet.JoinedWith(registry) }
+
 // Run follows Secrets and sites until ctx is done.
 func (a *Assigner) Run(ctx context.Context) {
 	var sites sync.WaitGroup

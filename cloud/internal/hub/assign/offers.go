@@ -55,7 +55,7 @@ func (o Offer) Message() *messages.Task {
 	task.Stage, task.HoldSeconds, task.Report = o.assigned.Stage, int64(o.assigned.HoldFor.Seconds()), report.ToWire(o.report)
 	for i, image := range task.GetImages()[:min(len(task.GetImages()), len(o.bindings))] {
 		b := o.bindings[i]
-		image.Digest, image.ProposedDigest, image.ReportedDigest, image.InDepot = b.Fixed, b.Proposed, b.Reported, b.InDepot
+		image.Digest, image.ProposedDigest, image.ReportedDigest, image.InDepot, image.Absent = b.Fixed, b.Proposed, b.Reported, b.InDepot, b.Absent
 		if name := o.fullNames[i]; name != "" {
 			image.Reference, image.Credentials = name, nil
 		}

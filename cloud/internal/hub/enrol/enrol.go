@@ -27,6 +27,9 @@ import (
 	"drayage.dev/drayage/pkg/messages"
 )
 
+// maxRegistryBytes is as in the EdgeNode's schema.
+const maxRegistryBytes = 512
+
 var errEnrolled = errors.New("the node has this name already")
 
 // Service answers enrolments.
@@ -72,6 +75,11 @@ func (s *Service) enrol(ctx context.Context, request *messages.Enrolment, key st
 	if problems := metavalidation.ValidateLabels(request.GetLabels(), field.NewPath("labels")); len(problems) > 0 {
 		return messages.Refuse(http.StatusBadRequest, "%v; correct --labels", problems[0])
 	}
+	registries := request.GetRegistries()
+	if len(registries) > messages.MaxRegistries || slices.ContainsFunc(registries, func(r string) bool { return len(r) > maxRegistryBytes }) {
+		return messages.Refuse(http.StatusBadRequest, "Podman's settings for short names have over %d registries, or one of over %d bytes; shorten registries.conf",
+			messages.MaxRegistries, maxRegistryBytes)
+	}
 
 	var existing api.EdgeNode
 	err = s.Cluster.Live.Get(ctx, client.ObjectKey{Name: name}, &existing)
@@ -96,7 +104,7 @@ func (s *Service) enrol(ctx context.Context, request *messages.Enrolment, key st
 	}
 
 	err = s.useToken(ctx, record, deviceID(name, key), func() error {
-		node := &api.EdgeNode{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: api.EdgeNodeSpec{PublicKey: key}}
+		node := &api.EdgeNode{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: api.EdgeNodeSpec{PublicKey: key, Registries: registries}}
 		if existing.UID == "" {
 			return s.Cluster.Live.Create(ctx, node)
 		}

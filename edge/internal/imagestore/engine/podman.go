@@ -34,6 +34,11 @@ type podmanInfo struct {
 	Registries map[string]json.RawMessage
 }
 
+func (i podmanInfo) search() (registries []string) {
+	_ = json.Unmarshal(i.Registries["search"], &registries) // It may have none.
+	return registries
+}
+
 type podman struct {
 	client *Client
 	// configDirs are those that Podman looks in, in its order. There are none if the home of its user is unknown.
@@ -55,6 +60,11 @@ func (s *store) detectPodman(ctx context.Context) error {
 	// It saves the archive, unpacks that, and copies the blob once more.
 	s.info.Name, s.info.Version, s.info.Dir, s.info.LoadCopies = "podman", info.Version.Version, info.Store.GraphRoot, 3
 	s.info.CopyDir, s.info.FullNames = info.Store.ImageCopyTmpDir, p.fullNames
+	search := info.search()
+	s.info.Registries = func() []string {
+		settings, _ := readShortNames(p.configDirs, p.cacheDir) // A task with a short name reports what is wrong.
+		return settings.registries(search)
+	}
 	return err
 }
 

@@ -4,10 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"maps"
+	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,6 +71,24 @@ func (s shortNames) candidates(name string, search []string) (names []string) {
 	return names
 }
 
+// registries are those of imagestore.Info. The device's own are left out, since they would be others to the hub.
+func (s shortNames) registries(search []string) []string {
+	all := slices.Clone(search)
+	for short, alias := range s.Aliases {
+		if strings.HasSuffix(alias, "/"+short) {
+			alias, _, _ = strings.Cut(alias, "/")
+		}
+		all = append(all, alias)
+	}
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(registry string) bool {
+		host, _, _ := strings.Cut(registry, "/")
+		host = (&url.URL{Host: host}).Hostname()
+		address, _ := netip.ParseAddr(host)
+		return host == "" || host == "localhost" || address.IsLoopback()
+	})
+}
+
 // choose gives the full names to try. local are those of the image that Podman finds for the name now, if any.
 // Where Podman itself would find none or would ask, Docker Hub's image is the answer if it can be.
 func (s shortNames) choose(name string, candidates, local []string) ([]string, error) {
@@ -118,9 +137,7 @@ func (p podman) fullNames(ctx context.Context, name string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		var search []string
-		_ = json.Unmarshal(info.Registries["search"], &search) // It may have none.
-		answer.Names = settings.candidates(name, search)
+		answer.Names = settings.candidates(name, info.search())
 	}
 	return settings.choose(name, answer.Names, local.listed().Names())
 }

@@ -61,3 +61,13 @@ func TestPodmansFilesAreLaidOverEachOther(t *testing.T) {
 		t.Error("with a broken file it reads", have)
 	}
 }
+
+func TestANodeJoinsWithTheRegistriesOfItsSearchAndAliases(t *testing.T) {
+	settings := shortNames{Aliases: map[string]string{
+		"maps": "geo.example/apps/maps", "ui": "shop.example/ui", "till": "shop.example/old-till", "gone": "", "own": "localhost/other",
+	}}
+	have := settings.registries([]string{"shop.example", "10.0.0.1:5000", "localhost:5000", "127.0.0.1", "[::1]:5000"})
+	if want := "10.0.0.1:5000 geo.example shop.example shop.example/old-till"; strings.Join(have, " ") != want {
+		t.Errorf("they are %v", have)
+	}
+}

@@ -43,6 +43,14 @@ type EdgeNodeSpec struct {
 	// +kubebuilder:validation:MaxLength=2048
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the key cannot change; delete the EdgeNode and join again"
 	PublicKey string `json:"publicKey"`
+
+	// Registries are where the device's Podman looked for short names when it joined: hosts, and the repositories
+	// of aliases that have another name. The depot may read these at private addresses. The node cannot change them.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=200
+	// +kubebuilder:validation:items:MaxLength=512
+	Registries []string `json:"registries,omitempty"`
 }
 
 // Connection identifies one link between a node and a hub.

@@ -80,6 +80,11 @@ type Resolution struct {
 	// +optional
 	Digest string `json:"digest,omitempty"`
 
+	// Absent means that the registry has denied the depot an image for which the job has a short name.
+	// A node that cannot ask by itself then goes on to the next registry of its search.
+	// +optional
+	Absent bool `json:"absent,omitempty"`
+
 	// State is unset until a node pulls that digest.
 	// +optional
 	State ResolutionState `json:"state,omitempty"`
