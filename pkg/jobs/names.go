@@ -81,7 +81,7 @@ func namesToList(slice *api.ImageDeliverySlice) []api.ImageName {
 	}
 	spec := &slice.Spec
 	for _, content := range spec.Contents() {
-		if content.FullName != "" && content != (api.Content{ImageName: content.ImageName}) && len(names) <= len(spec.Nodes)*len(spec.Work.Images) {
+		if content.FullName != "" && hasDigest(content) && len(names) <= len(spec.Nodes)*len(spec.Work.Images) {
 			names[content.ImageName] = true
 		}
 	}

@@ -259,3 +259,14 @@ func TestNodesAreToldOfADeniedShortNameUntilTheDepotFindsIt(t *testing.T) {
 		t.Errorf("a job's full name has %v", c.Slices[0].Spec.Resolutions)
 	}
 }
+
+func TestASecondSearchPastDeniedNamesKeepsTheJobsDigest(t *testing.T) {
+	const first, second = "a.example/till:latest", "b.example/till:latest"
+	c, name := newCloud(1, always), api.ImageName{FullName: inShop}
+	c.Denied, c.Resolved = map[api.ImageName]bool{{FullName: first}: true, {FullName: second}: true}, map[api.ImageName]string{name: content("one")}
+	c.settle().chooses("n0000", first).chooses("n0000", second).chooses("n0000", inShop)
+	c.chooses("n0000", first).chooses("n0000", second).Resolved[name] = content("moved")
+	if b := BindingOf(&c.chooses("n0000", inShop).Slices[0].Spec, name); b.Fixed != content("one") {
+		t.Errorf("the node is told %+v", b)
+	}
+}

@@ -99,6 +99,8 @@ registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.Regis
 
 	short := harness.Image{Ref: "till:1"}
 	w.contains(w.toAll("anonymous", short, "retries: 0").failsWith("Unauthorized"), "till:1 as "+private.Ref, "pull secret")
+	w.must(podman.Engine.Configure("auth.json", fmt.Sprintf(`{"auths": {%q: {"auth": "YTpi"}}}`, harness.RegistryName)))
+	w.contains(w.toAll("own-login", short, "retries: 0").failsWith("PolicyUnenforceable"), "Podman's own login", "pull secret")
 	if v := w.toAll("j", short, "retries: 0, pullSecrets: [{name: login}]").awaitView(func(v view) bool { return v.Phase.Ended() }); v.Succeeded != 2 {
 		t.Fatalf("it ends with %+v", v)
 	}
@@ -123,6 +125,13 @@ registry = [{prefix = %[1]q, location = %[2]q, insecure = true}]`, harness.Regis
 	j.awaitReason("OutsideWindow")
 	w.registry.Bundle("--job", j.name, till.Ref, maps.Ref, "-n", w.id, "--kubeconfig", w.Kubeconfig, "--to", stick.Dir).Run(w)
 	w.calledNoRegistry(node)
+
+	t.Log("a user who may not list nodes cannot tell what one that has not begun will take")
+	paused := w.toAll("paused", harness.Image{Ref: "till:1"}, "paused: true")
+	paused.awaitView(func(v view) bool { return v.Desired == 1 })
+	guess := w.account("desk", "drayage-pipeline")("bundle", "--job", paused.name, "--platform", "linux/amd64", "--to", harness.TempDir(w))
+	guess.Env = append(guess.Env, "HTTPS_PROXY="+harness.ServeProxy(w, nil), "NO_PROXY=", "no_proxy=") // A guess would call Docker Hub.
+	w.refused(guess, "till:1 names no registry")
 
 	node.Unplug()
 	defer stick.Plug(place)()

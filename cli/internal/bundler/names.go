@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"drayage.dev/drayage/internal/base/imageref"
+	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/base/text"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
 	"drayage.dev/drayage/pkg/jobs"
@@ -25,13 +26,21 @@ type ShortName struct {
 // OpenShortNames gives those of a job's images that some node does not take for Docker Hub's, or may not.
 // searches reports whether a node's runtime may choose.
 func OpenShortNames(images []api.Image, nodes []jobs.NodeState, searches func(node string) bool) map[string]ShortName {
-	reported, undecided := map[string][]string{}, false
+	reported, decided, searching := map[string][]string{}, map[string]int{}, 0
 	for _, node := range nodes {
-		// A node names all its images before it begins on any.
-		begun := slices.ContainsFunc(node.Images, func(s jobs.ImageState) bool { return s.Phase != api.PhasePending })
-		undecided = undecided || (!begun && searches(node.Name))
+		if searches(node.Name) {
+			searching++
+		}
+		// A node names all its images before a policy holds it back.
+		held := slices.ContainsFunc(node.Images, func(s jobs.ImageState) bool { return reason.IsHold(s.Reason) })
 		for _, s := range node.Images {
-			if (begun || s.FullName != "") && !slices.Contains(reported[s.Image], s.FullName) {
+			if s.FullName == "" && s.Digest == "" && (!held || s.Phase.Ended()) {
+				continue
+			}
+			if searches(node.Name) {
+				decided[s.Image]++
+			}
+			if !slices.Contains(reported[s.Image], s.FullName) {
 				reported[s.Image] = append(reported[s.Image], s.FullName)
 			}
 		}
@@ -42,7 +51,7 @@ func OpenShortNames(images []api.Image, nodes []jobs.NodeState, searches func(no
 		for _, name := range reported[short.Name] {
 			short.Reported, renamed = append(short.Reported, cmp.Or(name, imageref.Full(image))), renamed || name != ""
 		}
-		if slices.Sort(short.Reported); imageref.IsShort(short.Name) && (renamed || undecided) {
+		if slices.Sort(short.Reported); imageref.IsShort(short.Name) && (renamed || decided[short.Name] < searching) {
 			open[short.Name] = short
 		}
 	}

@@ -13,9 +13,12 @@ func TestAShortNameIsOpenUnlessAllNodesTakeItForDockerHubs(t *testing.T) {
 	const onHub, inShop = "docker.io/library/till:1", "shop.example/till:1"
 	begun := func(name, fullName string) jobs.NodeState {
 		return jobs.NodeState{Name: name, Images: []jobs.ImageState{
-			{Image: "other:1", ImageReport: api.ImageReport{Phase: api.PhaseRunning}},
+			{Image: "other:1", ImageReport: api.ImageReport{Phase: api.PhaseRunning, Reason: "OutsideWindow"}},
 			{Image: "till:1", ImageReport: api.ImageReport{Phase: api.PhasePending, FullName: fullName}},
 		}}
+	}
+	reporting := func(report api.ImageReport) []jobs.NodeState {
+		return []jobs.NodeState{{Name: "podman", Images: []jobs.ImageState{{Image: "till:1", ImageReport: report}}}}
 	}
 	for i, c := range []struct {
 		image    api.Image
@@ -28,6 +31,9 @@ func TestAShortNameIsOpenUnlessAllNodesTakeItForDockerHubs(t *testing.T) {
 		{"till:1", []jobs.NodeState{{Name: "podman"}}, true, ""},
 		{"till:1", []jobs.NodeState{{Name: "podman"}, begun("podman", ""), begun("docker", "")}, true, onHub},
 		{"till:1", []jobs.NodeState{begun("unknown", inShop), begun("podman", "")}, true, onHub + " " + inShop},
+		{"till:1", reporting(api.ImageReport{Phase: api.PhaseRunning, Digest: "a"}), false, ""},
+		{"till:1", reporting(api.ImageReport{Phase: api.PhaseRunning, Reason: "RuntimeUnavailable"}), true, ""},
+		{"till:1", reporting(api.ImageReport{Phase: api.PhaseFailed, Reason: "InvalidImage"}), true, ""},
 		{inShop, []jobs.NodeState{{Name: "podman"}}, false, ""},
 	} {
 		short, open := OpenShortNames([]api.Image{c.image}, c.nodes, func(node string) bool { return node == "podman" })[string(c.image)]

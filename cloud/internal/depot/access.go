@@ -42,9 +42,9 @@ type namer int
 
 const (
 	byOperator namer = iota
-	// byJoin is a device that had a token. It is read with no login, over HTTPS.
+	// byJoin is a device that had a token. It is read over HTTPS, with no login but the job's own for that very host.
 	byJoin
-	// byNode is one that may be stolen. It is read so too, and only at public addresses.
+	// byNode is one that may be stolen. It is read over HTTPS, with no login, and only at public addresses.
 	byNode
 )
 
@@ -94,11 +94,10 @@ func (d *Depot) accessFor(ctx context.Context, image Image, secretsAfter time.Ti
 	a.logins, a.ownLoginsOnly = keyring.ByHost().Lookup(name.Repository()), true
 	named := len(a.logins) > 0 || registry.HasOwnSettings(name.Registry, d.config.HostsDirs) ||
 		slices.ContainsFunc(covering, func(p pullsecret.Pattern) bool { return !p.HasWildcard() })
-	joinedAlias := d.tasks.JoinedWith(name.Repository())
 	switch bySearch := image.Naming == jobs.BySearch; {
-	case named && (bySearch || joinedAlias):
-	case joinedAlias, bySearch && d.tasks.JoinedWith(name.Registry):
-		a.logins, a.namer = nil, byJoin
+	case bySearch && named:
+	case bySearch && d.tasks.JoinedWith(name.Registry), d.tasks.JoinedWith(name.Repository()):
+		a.namer = byJoin
 	default:
 		a.logins, a.namer = nil, byNode
 	}

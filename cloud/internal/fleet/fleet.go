@@ -211,7 +211,10 @@ func (f *Fleet) describe(edge *api.EdgeNode, kubeNode *corev1.Node) Node {
 		kubeNode = &corev1.Node{}
 	}
 	node := Node{Node: jobs.NodeOf(edge, kubeNode.Labels), Name: edge.Name, PublicKey: edge.Spec.PublicKey, PeerAddresses: edge.Status.PeerAddresses}
-	node.Taints, node.Registries = kubeNode.Spec.Taints, edge.Spec.Registries
+	node.Taints = kubeNode.Spec.Taints
+	if !cluster.Revoked(edge) {
+		node.Registries = edge.Spec.Registries
+	}
 	if len(node.PeerAddresses) > 0 && !cluster.Revoked(edge) {
 		node.Site = node.Labels[api.SiteLabel]
 	}

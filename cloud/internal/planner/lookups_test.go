@@ -18,6 +18,7 @@ import (
 	"drayage.dev/drayage/internal/base/reason"
 	"drayage.dev/drayage/internal/wake"
 	api "drayage.dev/drayage/pkg/apis/drayage/v1alpha1"
+	"drayage.dev/drayage/pkg/messages"
 )
 
 // planWith counts the lookups.
@@ -181,4 +182,17 @@ func TestAShortNamesTagIsCalledUnfollowedOnlyOnceANodeHasDockerHubsImage(t *test
 			t.Errorf("it has warned at first %t, and then %t", early, late)
 		}
 	})
+}
+
+func TestOnlyARegistrysOwnDenialMakesAShortNameAbsent(t *testing.T) {
+	for why, want := range map[string]bool{reason.ImageNotFound: true, reason.Unauthorized: true, reason.RegistryUnreachable: false, reason.DepotUnavailable: false} {
+		kubetest.Run(t, func(t *kubetest.Test) {
+			planWith(t, func(context.Context) (string, error) { return "", &messages.Refusal{Reason: why} })
+			kubetest.Create(t, "shop", "release", &api.ImageDelivery{Spec: api.ImageDeliverySpec{NodeNames: []string{"a"}, Work: api.Work{Images: []api.Image{"till:1"}}}})
+			t.Pass(time.Minute)
+			if content, _ := allSlices(t)[0].Spec.ContentOf(api.ImageName{}); content.Resolution.Absent != want {
+				t.Errorf("after %s it has %+v", why, content)
+			}
+		})
+	}
 }

@@ -40,6 +40,8 @@ func newFakeRuntime() *fakeRuntime {
 
 func (r *fakeRuntime) Info() *messages.NodeInfo { return r.info }
 
+func (*fakeRuntime) HasOwnAccess(context.Context, string) bool { return false }
+
 func (*fakeRuntime) FullNames(_ context.Context, shortName string) ([]string, error) {
 	return []string{imageref.Full(shortName)}, nil
 }

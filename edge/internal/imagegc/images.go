@@ -8,6 +8,7 @@ import (
 
 	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/internal/base/imageref"
+	"drayage.dev/drayage/internal/source"
 	"drayage.dev/drayage/internal/wake"
 )
 
@@ -29,6 +30,17 @@ func (i *Images) FullNames(ctx context.Context, shortName string) ([]string, err
 		return images.Info().FullNames(ctx, shortName)
 	}
 	return []string{imageref.Full(shortName)}, err
+}
+
+// HasOwnAccess reports whether the runtime may get an image that the registry denies to others, by a login or from another host.
+func (i *Images) HasOwnAccess(ctx context.Context, reference string) bool {
+	images, err := i.Open(ctx)
+	if err != nil {
+		return true
+	}
+	route, err := images.Route(ctx, imagestore.Image{Reference: reference})
+	name, _ := imageref.Parse(reference) // The runtime has given it.
+	return err != nil || route.OwnLogin || slices.ContainsFunc(route.Hosts, func(h source.Host) bool { return h.Address != name.Registry || h.Repository != name.Path })
 }
 
 // Lookup answers after any removal of the image that was under way.

@@ -108,6 +108,8 @@ type Route struct {
 	WhyNot string
 	// Blocked means that the runtime's settings forbid any request to the registry.
 	Blocked bool
+	// OwnLogin means that Podman has a login for the registry, which only its own pull uses.
+	OwnLogin bool
 }
 
 // Image is one that containers are to start from.

@@ -97,7 +97,14 @@ func (a *attempt) runtimeResolvesTag() bool {
 func (a *attempt) tryPlain(ctx context.Context, hosts []source.Source, failure error) error {
 	_, reached := a.puller.reached.Load(a.name.Registry)
 	// The runtime's requests are outside any policy, so under one it is not even asked.
-	if a.puller.Link.LimitsLink() || a.hubOnly() || !runtimeMayDoBetter(fault.Of(failure), a.Login != nil, reached) {
+	switch limited := a.puller.Link.LimitsLink() || a.hubOnly(); {
+	case !runtimeMayDoBetter(fault.Of(failure), a.Login != nil, reached):
+		return failure
+	// The search must not go on to another registry's image where Podman would have found this one's.
+	case limited && a.route.OwnLogin && a.ShortName != "" && fault.Is(failure, reason.Unauthorized):
+		return fault.New(reason.PolicyUnenforceable, "Podman's own login may read it, and a NodePolicy allows no pull by Podman; without that: %s", fault.Of(failure).Cause()).
+			Then("give the job a pull secret for %s, or write the name with its registry", a.name.Registry)
+	case limited:
 		return failure
 	}
 	// No registry has this digest, so "not found" proves the route and costs no layer bytes.

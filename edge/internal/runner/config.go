@@ -32,6 +32,7 @@ type Upgrader interface {
 // Images are those that the node has. imagegc.Images implements it.
 type Images interface {
 	FullNames(ctx context.Context, shortName string) ([]string, error)
+	HasOwnAccess(ctx context.Context, reference string) bool
 	Lookup(context.Context, imagestore.Image) (imagestore.Presence, error)
 	CheckWritable(context.Context, ...string) error
 	Pin(ctx context.Context, reference string) (bool, error)

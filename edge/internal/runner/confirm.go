@@ -172,7 +172,8 @@ func (w *worker) redo(image int, repair bool, why *fault.Error) {
 				report.BytesTotal = max(report.GetBytesTotal(), report.GetBytesPresent())
 				report.BytesPresent, report.BytesSavedByDeltas, report.PullPath = 0, 0, messages.PullPath_PULL_PATH_NONE
 			}
-			report.Repair, report.Pinned, report.Searched = repair, false, false
+			report.Repair, report.Pinned = repair, false
+			report.Searched = report.GetSearched() && report.GetDigest() != ""
 			because(messages.Phase_PHASE_PENDING, why)(report)
 		})
 	})

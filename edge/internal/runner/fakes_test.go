@@ -43,6 +43,9 @@ type fakeNode struct {
 	images   map[string]string // Digests by reference.
 	// fullNames are those of any short name.
 	fullNames []string
+	namesErr  error
+	// ownAccess is the one for which the runtime has a login.
+	ownAccess string
 	// tag is the digest that the registry gives for any tag.
 	tag string
 	// gain is what each pull adds to staged, over its time.
@@ -114,9 +117,13 @@ func (n *fakeNode) after(d time.Duration) *messages.Report {
 	return nil
 }
 
-func (n *fakeNode) FullNames(context.Context, string) (names []string, _ error) {
-	n.set(func() { names = n.fullNames })
-	return names, nil
+func (n *fakeNode) FullNames(context.Context, string) (names []string, err error) {
+	n.set(func() { names, err = n.fullNames, n.namesErr })
+	return names, err
+}
+
+func (n *fakeNode) HasOwnAccess(_ context.Context, reference string) bool {
+	return reference == n.ownAccess
 }
 
 func (n *fakeNode) Lookup(_ context.Context, image imagestore.Image) (found imagestore.Presence, _ error) {

@@ -60,7 +60,10 @@ func (w *worker) awaitName(ctx context.Context, image int) (rest []string, _ err
 			short, name := record.Task.GetImages()[image].GetShortName(), record.Report.GetImages()[image].GetFullName()
 			waiting := fault.New(reason.Queued, "the runtime may take %s for %s, and the node waits for the hub's digest of that", short, cmp.Or(name, imageref.Full(short)))
 			w.change(func(r *Record) { r.editImage(image, because(messages.Phase_PHASE_RUNNING, waiting)) })
-			wait = idleInterval
+			// A hub that has missed one probe sends nothing to say that it is back.
+			if wait = idleInterval; record.named(image) && !connected.IsZero() {
+				wait = maxBackoff
+			}
 		}
 		if !w.entry.nudge.Wait(ctx, wait) {
 			return nil, context.Cause(ctx)
@@ -89,7 +92,7 @@ func (w *worker) lookAhead(ctx context.Context, current int) (answered bool) {
 // due means that it is the image's turn.
 func (w *worker) chooseName(ctx context.Context, image int, due bool) (rest []string, usable bool, _ error) {
 	record := w.snapshot()
-	if w.looked[image] = true; !record.searches(image) {
+	if !record.searches(image) {
 		return nil, true, nil
 	}
 	short, report := record.Task.GetImages()[image].GetShortName(), record.Report.GetImages()[image]
@@ -97,15 +100,17 @@ func (w *worker) chooseName(ctx context.Context, image int, due bool) (rest []st
 	if err != nil {
 		return nil, false, err
 	}
+	w.looked[image] = true
 	i, searched, usable := max(slices.Index(names, report.GetFullName()), 0), report.GetSearched(), true
 	switch {
-	case len(names) == 1, report.GetBytesTotal() > 0:
+	case len(names) == 1:
 	case !due || w.runner.held():
-		if names[i] == record.taskImage(image).GetReference() && record.deniedToDepot(image) && i+1 < len(names) {
+		denied := names[i] == record.taskImage(image).GetReference() && record.deniedToDepot(image)
+		if denied && i+1 < len(names) && !w.runner.config.Images.HasOwnAccess(ctx, names[i]) {
 			i, searched = i+1, false
 		}
 	case searched:
-	// The node may have a login or a mirror that the depot lacks. Each step of its own search needs the hub.
+	// A registry may answer the node otherwise than the depot. Each step of its own search needs the hub.
 	case i == 0 || w.runner.config.Hub.Probe(ctx):
 		i, searched = 0, true
 	default:

@@ -230,3 +230,43 @@ func TestAnImageThatWaitsForItsNameKeepsNoStickWaiting(t *testing.T) {
 		}
 	})
 }
+
+func TestANodeWithItsOwnLoginDoesNotGoByTheDepotsWord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := heldNode(t)
+		n.ownAccess = inShop
+		n.bundles.Plug()
+		if report := n.fakeHub(time.Minute, bundledOnShip, "till:1")[0]; report.GetFullName() != inShop || len(n.images) > 0 {
+			t.Errorf("it reports %v, and has %v", report, n.images)
+		}
+	})
+}
+
+func TestASearchBeginsAfterAMissedProbeAndAfterPartOfAStick(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := heldNode(t)
+		n.gain = 1
+		if report := n.fakeHub(time.Minute, bundledOnShip, "till:1")[0]; report.GetFullName() != onShip || report.GetBytesTotal() == 0 {
+			t.Fatalf("it reports %v", report)
+		}
+		n.set(func() { n.silent = time.Now() })
+		n.openWindow()
+		n.after(time.Minute)
+		n.set(func() { n.silent = time.Time{} })
+		if report := n.after(time.Minute).GetImages()[0]; report.GetFullName() != inShop {
+			t.Errorf("it reports %v", report)
+		}
+	})
+}
+
+func TestAllImagesAreNamedOnceTheRuntimeIsBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFakeNode(t)
+		n.fullNames, n.namesErr, n.pullErr = []string{inShop}, fault.New(reason.RuntimeUnavailable, ""), failWith(reason.HubBusy)
+		n.fakeHub(5*time.Second, nil, "registry.example/slow:1", "till:1")
+		n.set(func() { n.namesErr = nil })
+		if report := n.after(time.Minute).GetImages()[1]; report.GetFullName() != inShop {
+			t.Errorf("it reports %v", report)
+		}
+	})
+}

@@ -64,6 +64,11 @@ func (s *Service) Serve(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Service) enrol(ctx context.Context, request *messages.Enrolment, key string) error {
+	registries := request.GetRegistries()
+	if len(registries) > messages.MaxRegistries || slices.ContainsFunc(registries, func(r string) bool { return len(r) > maxRegistryBytes }) {
+		return messages.Refuse(http.StatusBadRequest, "Podman's settings for short names have over %d registries, or one of over %d bytes; shorten registries.conf",
+			messages.MaxRegistries, maxRegistryBytes)
+	}
 	record, err := s.tokenRecord(ctx, request.GetToken())
 	if err != nil {
 		return err
@@ -74,11 +79,6 @@ func (s *Service) enrol(ctx context.Context, request *messages.Enrolment, key st
 	}
 	if problems := metavalidation.ValidateLabels(request.GetLabels(), field.NewPath("labels")); len(problems) > 0 {
 		return messages.Refuse(http.StatusBadRequest, "%v; correct --labels", problems[0])
-	}
-	registries := request.GetRegistries()
-	if len(registries) > messages.MaxRegistries || slices.ContainsFunc(registries, func(r string) bool { return len(r) > maxRegistryBytes }) {
-		return messages.Refuse(http.StatusBadRequest, "Podman's settings for short names have over %d registries, or one of over %d bytes; shorten registries.conf",
-			messages.MaxRegistries, maxRegistryBytes)
 	}
 
 	var existing api.EdgeNode

@@ -45,12 +45,19 @@ type podman struct {
 	configDirs []string
 	// cacheDir has the aliases that its user has chosen at a prompt.
 	cacheDir string
+	// authFiles may have its user's logins.
+	authFiles []string
 }
 
 func (s *store) detectPodman(ctx context.Context) error {
 	info, err := get[podmanInfo](ctx, s.Client, libpod+"/info", nil)
 	p := podman{client: s.Client}
-	if home := homeOfOwner(s.socket); home != "" {
+	uid, home := userOf(s.socket)
+	p.authFiles = []string{"/run/user/" + uid + "/containers/auth.json", "/run/containers/" + uid + "/auth.json", "/etc/containers/auth.json"}
+	if home != "" {
+		for _, file := range []string{".config/containers/auth.json", ".docker/config.json", ".dockercfg"} {
+			p.authFiles = append(p.authFiles, filepath.Join(home, file))
+		}
 		p.configDirs, p.cacheDir = []string{filepath.Join(home, ".config", "containers"), "/etc/containers"}, "/var/cache/containers"
 		if info.Host.Security.Rootless {
 			p.cacheDir = filepath.Join(home, ".cache", "containers")
@@ -68,19 +75,20 @@ func (s *store) detectPodman(ctx context.Context) error {
 	return err
 }
 
-// homeOfOwner goes by the socket, which for a rootless Podman is its user's.
-func homeOfOwner(socket string) string {
-	uid := os.Getuid()
+// userOf goes by the socket, which for a rootless Podman is its user's. The home is empty if it is unknown.
+func userOf(socket string) (uid, home string) {
+	id := os.Getuid()
 	if info, err := os.Stat(socket); err == nil {
-		uid = int(info.Sys().(*syscall.Stat_t).Uid)
+		id = int(info.Sys().(*syscall.Stat_t).Uid)
 	}
-	if home, err := os.UserHomeDir(); err == nil && uid == os.Getuid() {
-		return home
+	uid = strconv.Itoa(id)
+	if home, err := os.UserHomeDir(); err == nil && id == os.Getuid() {
+		return uid, home
 	}
-	if owner, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-		return owner.HomeDir
+	if owner, err := user.LookupId(uid); err == nil {
+		home = owner.HomeDir
 	}
-	return ""
+	return uid, home
 }
 
 // InUse counts the containers that Buildah and CRI-O have in Podman's store too.
@@ -109,7 +117,7 @@ func (p podman) route(ctx context.Context, name imageref.Ref) (imagestore.Route,
 		route.HostsDirs = append(route.HostsDirs, filepath.Join(dir, "certs.d"))
 	}
 	route.HostsDirs = append(route.HostsDirs, dockerCertsDir)
-	route.WhyNot = cmp.Or(route.WhyNot, whyOnlyPodman(p.configDirs, name))
+	route.WhyNot, route.OwnLogin = cmp.Or(route.WhyNot, whyOnlyPodman(p.configDirs, name)), hasLogin(p.authFiles, name.Registry)
 	return route, err
 }
 

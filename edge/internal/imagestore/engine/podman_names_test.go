@@ -71,3 +71,18 @@ func TestANodeJoinsWithTheRegistriesOfItsSearchAndAliases(t *testing.T) {
 		t.Errorf("they are %v", have)
 	}
 }
+
+func TestPodmansOwnLoginsAreFoundUnderEachSpelling(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "auth.json")
+	const logins = `{"auths": {"https://index.docker.io/v1/": {}, "shop.example/apps": {}, "ship.example:5000": {}}, "credHelpers": {"ecr.example": "ecr"}}`
+	if err := os.WriteFile(file, []byte(logins), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for registry, want := range map[string]bool{
+		"docker.io": true, "shop.example": true, "ship.example:5000": true, "ecr.example": true, "ship.example": false, "hop.example": false,
+	} {
+		if hasLogin([]string{file + ".gone", file}, registry) != want {
+			t.Errorf("for %s it is not %t", registry, want)
+		}
+	}
+}

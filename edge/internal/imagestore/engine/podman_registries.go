@@ -2,6 +2,9 @@ package engine
 
 import (
 	"fmt"
+	"os"
+	"regexp"
+	"slices"
 	"strings"
 
 	"drayage.dev/drayage/edge/internal/imagestore"
@@ -73,4 +76,13 @@ func podmanRoute(tables []registryTable, name imageref.Ref) imagestore.Route {
 		return imagestore.Route{WhyNot: "Podman's registries.conf blocks its registry", Blocked: true}
 	}
 	return imagestore.Route{Hosts: hosts}
+}
+
+// hasLogin looks for a registry among the keys of logins and of credential helpers, in any spelling that Podman takes.
+func hasLogin(authFiles []string, registry string) bool {
+	key := regexp.MustCompile(`"(https?://)?(index\.|registry-1\.)?` + regexp.QuoteMeta(registry) + `["/]`)
+	return slices.ContainsFunc(authFiles, func(file string) bool {
+		data, _ := os.ReadFile(file) // Most are missing.
+		return key.Match(data)
+	})
 }
