@@ -12,12 +12,14 @@ const (
 	ArchLabel = "kubernetes.io/arch"
 )
 
-var labelValue = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`)
+const maxLabelValueBytes = 63
+
+var labelValue = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
 
 // DefaultLabels are the labels that KubeEdge's nodes have, since existing manifests select by them.
 func DefaultLabels(name, os, arch string) map[string]string {
 	labels := map[string]string{OSLabel: os, ArchLabel: arch, "node-role.kubernetes.io/edge": "", "node-role.kubernetes.io/agent": ""}
-	if labelValue.MatchString(name) {
+	if len(name) <= maxLabelValueBytes && labelValue.MatchString(name) {
 		labels["kubernetes.io/hostname"] = name
 	}
 	return labels

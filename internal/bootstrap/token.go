@@ -21,7 +21,8 @@ type Token struct {
 	Secret string
 }
 
-var tokenForm = regexp.MustCompile(`^([0-9a-f]{64})\.([0-9a-f]{12})\.([0-9a-f]{32})$`)
+// tokenForm leaves the lengths out, since counted repeats compile to large programs, which each node would keep.
+var tokenForm = regexp.MustCompile(`^([0-9a-f]+)\.([0-9a-f]+)\.([0-9a-f]+)$`)
 
 // NewToken makes a token for the hub whose CA has the given hash.
 func NewToken(caHash string) Token {
@@ -31,7 +32,7 @@ func NewToken(caHash string) Token {
 // ParseToken reads a token. It ignores the spaces and line breaks that copying adds.
 func ParseToken(s string) (Token, error) {
 	s = strings.Join(strings.Fields(s), "")
-	if parts := tokenForm.FindStringSubmatch(s); parts != nil {
+	if parts := tokenForm.FindStringSubmatch(s); parts != nil && len(parts[1]) == 64 && len(parts[2]) == 12 && len(parts[3]) == 32 {
 		return Token{CAHash: parts[1], ID: parts[2], Secret: parts[3]}, nil
 	}
 	if strings.Count(s, ".") == 3 {

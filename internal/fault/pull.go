@@ -8,23 +8,23 @@ import (
 )
 
 // CRI hands over a registry's errors as text, so text is what there is to go by.
+// The patterns are compiled as they are used, since few pulls fail and a node would keep them all its life.
 var pullFaults = []struct {
-	pattern *regexp.Regexp
-	reason  string
+	pattern, reason string
 }{
-	{regexp.MustCompile(`(?i)no space left on device|disk quota exceeded`), reason.InsufficientDisk},
-	{regexp.MustCompile(`x509: certificate has expired or is not yet valid`), reason.ClockSkew},
-	{regexp.MustCompile(`(?i)\b429 too many requests|toomanyrequests: `), reason.RateLimited},
-	{regexp.MustCompile(`(?i)no match for platform|no image found in .* for architecture`), reason.PlatformMismatch},
+	{`(?i)no space left on device|disk quota exceeded`, reason.InsufficientDisk},
+	{`x509: certificate has expired or is not yet valid`, reason.ClockSkew},
+	{`(?i)\b429 too many requests|toomanyrequests: `, reason.RateLimited},
+	{`(?i)no match for platform|no image found in .* for architecture`, reason.PlatformMismatch},
 	{
-		regexp.MustCompile(`(?i)\b401 unauthorized|\b403 forbidden|unauthorized: |authorization failed|access denied|authentication required|no basic auth credentials|invalid username/password`),
+		`(?i)\b401 unauthorized|\b403 forbidden|unauthorized: |authorization failed|access denied|authentication required|no basic auth credentials|invalid username/password`,
 		reason.Unauthorized,
 	},
 	{
-		regexp.MustCompile(`(?i)dial tcp|no such host|connection refused|connection reset|broken pipe|i/o timeout|network is unreachable|no route to host|handshake timeout|timeout awaiting|timed out|deadline exceeded|context canceled|(?-i:\bEOF\b)|http2: |stream error|server closed idle connection|\b50[234] (bad gateway|service unavailable|gateway timeout)`),
+		`(?i)dial tcp|no such host|connection refused|connection reset|broken pipe|i/o timeout|network is unreachable|no route to host|handshake timeout|timeout awaiting|timed out|deadline exceeded|context canceled|(?-i:\bEOF\b)|http2: |stream error|server closed idle connection|\b50[234] (bad gateway|service unavailable|gateway timeout)`,
 		reason.RegistryUnreachable,
 	},
-	{regexp.MustCompile(`(?i): not found|\b404 not found|manifest unknown|name unknown`), reason.ImageNotFound},
+	{`(?i): not found|\b404 not found|manifest unknown|name unknown`, reason.ImageNotFound},
 }
 
 var (
@@ -36,7 +36,7 @@ var (
 // OfPull sorts the text of a failed pull under a reason.
 func OfPull(cause string) *Error {
 	for _, f := range pullFaults {
-		if f.pattern.MatchString(urlSecrets.ReplaceAllString(cause, "")) {
+		if regexp.MustCompile(f.pattern).MatchString(urlSecrets.ReplaceAllString(cause, "")) {
 			return Pull(f.reason, cause)
 		}
 	}

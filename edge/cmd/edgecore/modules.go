@@ -148,6 +148,7 @@ func (d device) modules() ([]daemon.Module, error) {
 	blobs := peer.BlobStore{Stores: []imagestore.Open{runtime.Store, upgrader.Slots.Open}, Bundles: plugged, Transfers: d.db.Transfers, Keyring: keyring}
 
 	modules := []daemon.Module{
+		{Name: "memory", Run: limitMemory},
 		{Name: "status", Run: status.Server{Dir: d.dir, Take: snapshot}.Run, Restart: true},
 		{Name: "import", Run: func(ctx context.Context) error { return imports.Serve(ctx, d.dir) }, Restart: true},
 		{Name: "runner", Run: tasks.Run},

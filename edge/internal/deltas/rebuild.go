@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -17,11 +16,8 @@ import (
 	"drayage.dev/drayage/internal/source"
 )
 
-const (
-	rebuildGCPercent = 10
-	// cleanupTimeout is for dropping a blob after its pull has been stopped.
-	cleanupTimeout = 10 * time.Second
-)
+// cleanupTimeout is for dropping a blob after its pull has been stopped.
+const cleanupTimeout = 10 * time.Second
 
 // AwaitTurn returns once no other layer is being rebuilt on the node. That wait does not count against the task's timeout.
 func (s *Session) AwaitTurn(ctx context.Context, tally *source.Tally) (release func(), _ error) {
@@ -77,8 +73,6 @@ func (s *Session) decode(ctx context.Context, offer Offer, tar ocispec.Descripto
 		return err
 	}
 	defer func() { _ = in.Close() }() // It was only read.
-	// The models' tables would double the heap before the next collection. They have no pointers, so collecting often is cheap.
-	defer debug.SetGCPercent(debug.SetGCPercent(rebuildGCPercent))
 	if err := delta.Decode(out, in, dirs, tar.Size, s.client.ScratchDir); err != nil {
 		return err
 	}

@@ -82,7 +82,6 @@ func (n *fakeNode) restart() {
 		Transfers: &imagegc.Transfers{Records: db.Transfers, Wanted: func() []string { return nil }, Log: log},
 		Keyring:   trust.Keyring{Policy: func() []*messages.SignatureRule { return n.rules }, Stored: db.Signatures},
 	})
-	n.puller.shrink.Stop()
 }
 
 func (n *fakeNode) must(err error) {

@@ -70,7 +70,6 @@ type Puller struct {
 	room    *room
 	// reached holds the names of the registries that have served edgecore.
 	reached sync.Map
-	shrink  *time.Timer
 }
 
 // New prepares a Puller.
@@ -82,7 +81,6 @@ func New(c Config) *Puller {
 		fetcher: fetch.New(c.Link, c.Log),
 		deltas:  client,
 		room:    &room{disk: c.Disk, transfers: c.Transfers},
-		shrink:  time.AfterFunc(shrinkDelay, shrink),
 	}
 }
 
@@ -149,7 +147,6 @@ func (p *Puller) begin(ctx context.Context, request Request, gauge *Gauge) (_ *a
 
 // Pull returns once the store has the image. It refuses one for which the disk has no room.
 func (p *Puller) Pull(ctx context.Context, request Request, gauge *Gauge) error {
-	defer p.working()()
 	a, err := p.begin(ctx, request, gauge)
 	if err != nil {
 		return err
@@ -199,7 +196,6 @@ func (a *attempt) withLocalProblem(sources []source.Source, err error) error {
 
 // From is Pull of the request's digest from one source, and never over the link.
 func (p *Puller) From(ctx context.Context, from source.Local, request Request, gauge *Gauge) error {
-	defer p.working()()
 	a, err := p.begin(ctx, request, gauge)
 	if err != nil {
 		return err
