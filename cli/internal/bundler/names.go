@@ -34,7 +34,7 @@ func OpenShortNames(images []api.Image, nodes []jobs.NodeState, searches func(no
 		// A node names all its images before a policy holds it back.
 		held := slices.ContainsFunc(node.Images, func(s jobs.ImageState) bool { return reason.IsHold(s.Reason) })
 		for _, s := range node.Images {
-			if s.FullName == "" && s.Digest == "" && (!held || s.Phase.Ended()) {
+			if s.FullName == "" && s.Digest == "" && s.Phase != api.PhaseSucceeded && (!held || s.Phase.Ended()) {
 				continue
 			}
 			if searches(node.Name) {

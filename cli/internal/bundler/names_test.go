@@ -32,6 +32,7 @@ func TestAShortNameIsOpenUnlessAllNodesTakeItForDockerHubs(t *testing.T) {
 		{"till:1", []jobs.NodeState{{Name: "podman"}, begun("podman", ""), begun("docker", "")}, true, onHub},
 		{"till:1", []jobs.NodeState{begun("unknown", inShop), begun("podman", "")}, true, onHub + " " + inShop},
 		{"till:1", reporting(api.ImageReport{Phase: api.PhaseRunning, Digest: "a"}), false, ""},
+		{"till:1", reporting(api.ImageReport{Phase: api.PhaseSucceeded}), false, ""},
 		{"till:1", reporting(api.ImageReport{Phase: api.PhaseRunning, Reason: "RuntimeUnavailable"}), true, ""},
 		{"till:1", reporting(api.ImageReport{Phase: api.PhaseFailed, Reason: "InvalidImage"}), true, ""},
 		{inShop, []jobs.NodeState{{Name: "podman"}}, false, ""},

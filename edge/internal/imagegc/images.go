@@ -8,7 +8,6 @@ import (
 
 	"drayage.dev/drayage/edge/internal/imagestore"
 	"drayage.dev/drayage/internal/base/imageref"
-	"drayage.dev/drayage/internal/source"
 	"drayage.dev/drayage/internal/wake"
 )
 
@@ -40,7 +39,7 @@ func (i *Images) HasOwnAccess(ctx context.Context, reference string) bool {
 	}
 	route, err := images.Route(ctx, imagestore.Image{Reference: reference})
 	name, _ := imageref.Parse(reference) // The runtime has given it.
-	return err != nil || route.OwnLogin || slices.ContainsFunc(route.Hosts, func(h source.Host) bool { return h.Address != name.Registry || h.Repository != name.Path })
+	return err != nil || route.HasOwnAccess(name)
 }
 
 // Lookup answers after any removal of the image that was under way.

@@ -112,6 +112,12 @@ type Route struct {
 	OwnLogin bool
 }
 
+// HasOwnAccess reports whether Podman has a login for the registry, or gets the image from another place, known or not.
+func (r Route) HasOwnAccess(name imageref.Ref) bool {
+	elsewhere := func(h source.Host) bool { return h.Address != name.Registry || h.Repository != name.Path }
+	return !r.Blocked && (r.OwnLogin || len(r.Hosts) == 0 || slices.ContainsFunc(r.Hosts, elsewhere))
+}
+
 // Image is one that containers are to start from.
 type Image struct {
 	Reference string

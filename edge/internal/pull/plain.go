@@ -103,7 +103,7 @@ func (a *attempt) tryPlain(ctx context.Context, hosts []source.Source, failure e
 	// The search must not go on to another registry's image where Podman would have found this one's.
 	case limited && a.route.OwnLogin && a.ShortName != "" && fault.Is(failure, reason.Unauthorized):
 		return fault.New(reason.PolicyUnenforceable, "Podman's own login may read it, and a NodePolicy allows no pull by Podman; without that: %s", fault.Of(failure).Cause()).
-			Then("give the job a pull secret for %s, or write the name with its registry", a.name.Registry)
+			Then("write the name with its registry, or if that is %s, give the job a pull secret for it", a.name.Registry)
 	case limited:
 		return failure
 	}

@@ -71,8 +71,8 @@ func (w *worker) awaitName(ctx context.Context, image int) (rest []string, _ err
 	}
 }
 
-// lookAhead asks the hub for the digests of the task's other images, since the link may be gone when a stick
-// or a peer has them. It reports whether the hub has answered.
+// lookAhead asks the hub for the digests of the task's other images, since the link may be gone when a stick has them.
+// It reports whether the hub has answered.
 func (w *worker) lookAhead(ctx context.Context, current int) (answered bool) {
 	answered = true
 	for _, image := range w.snapshot().unfinished() {

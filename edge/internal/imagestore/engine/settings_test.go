@@ -82,6 +82,14 @@ func TestPodmansHosts(t *testing.T) {
 			t.Errorf("%s: have %s%s, want %s", name, written(route.Hosts), route.WhyNot, want)
 		}
 	}
+	for name, want := range map[string]bool{
+		"a.example/shopping": false, "other.example/till": false, "x.closed.example:5000/till": false,
+		"a.example/shop/till": true, "till": true, "c.example/till:1": true,
+	} {
+		if ref := parsed(t, name); podmanRoute(tables, ref).HasOwnAccess(ref) != want {
+			t.Errorf("Podman has access of its own to %s: %t", name, !want)
+		}
+	}
 }
 
 func TestOnlyAnImageThatPodmansPolicyTakesUncheckedIsLoaded(t *testing.T) {
