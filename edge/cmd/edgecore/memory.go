@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// gcPercent is low during pulls too, since what outlives a pull lies among its garbage and keeps all those pages.
+	// gcPercent is low during pulls too. Otherwise the few objects that outlive a pull would keep many pages in memory.
 	// The large buffers and a rebuild's tables have no pointers, so collecting often is cheap.
 	gcPercent = 20
 	// maxProcs is more than a node's pulls keep busy. Each processor holds pages and stacks of its own.

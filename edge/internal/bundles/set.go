@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -134,9 +133,6 @@ func (s *Set) update(paths []string) {
 	}
 	if gained {
 		s.notify()
-	}
-	if len(paths) > 0 {
-		debug.FreeOSMemory() // An idle node would keep what reading them took.
 	}
 }
 
