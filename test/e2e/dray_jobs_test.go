@@ -155,7 +155,11 @@ func TestDraySteersEveryKindOfJob(t *testing.T) {
 	if all := fmt.Sprint(listed); strings.Count(all, "{ImageListPullJob list ") == 0 || strings.Contains(all, "{ImagePullJob list-") {
 		t.Errorf("the list is %s", all)
 	}
-	w.contains(w.Dray("__complete", "pause", "-n", w.id, "").Run(w), "workload\tPodTemplate", w.name("one"))
+	// Completion gives up on a busy API server, so that no shell hangs.
+	harness.Await(w, "the jobs' names to be completed", func() error {
+		offered := w.Dray("__complete", "pause", "-n", w.id, "").Run(w)
+		return harness.Unless(strings.Contains(offered, "workload\tPodTemplate") && strings.Contains(offered, w.name("one")), "it offers %q", offered)
+	})
 	if table := w.Dray("nodes", "-l", "test="+w.id).Run(w); strings.Count(table, "\n") != 2 {
 		t.Errorf("the selected nodes are\n%s", table)
 	}
