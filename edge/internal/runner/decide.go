@@ -69,6 +69,8 @@ type history struct {
 	waits int
 	// rateLimits counts the latest attempts in a row that a registry or the depot has told to wait.
 	rateLimits int
+	// failure is that of the latest attempt, if it has used a retry.
+	failure *fault.Error
 }
 
 // step is what follows a failed attempt.
@@ -91,7 +93,7 @@ func decide(task *messages.Task, effort store.Effort, past history, problem *fau
 		return next
 	case fault.IsAny(problem, reason.RateLimited, reason.HubBusy):
 		next.wait = cmp.Or(problem.RetryAfter, wake.Backoff{First: firstBackoff, Max: maxRateLimitBackoff}.Delay(past.rateLimits))
-		next.history = history{past.gained, past.waits, past.rateLimits + 1}
+		next.history = history{gained: past.gained, waits: past.waits, rateLimits: past.rateLimits + 1}
 		return next
 	case reason.IsHold(problem.Reason):
 		next.wait, next.history = cmp.Or(problem.RetryAfter, idleInterval), history{}
@@ -105,7 +107,7 @@ func decide(task *messages.Task, effort store.Effort, past history, problem *fau
 	case effort.Failures >= task.GetRetries():
 		return step{giveUp: true}
 	default:
-		next.wait = backoff(int(effort.Failures))
+		next.wait, next.history.failure = backoff(int(effort.Failures)), problem
 		next.effort.Failures++
 	}
 	// Waiting to try again is the node's own doing, so it counts against the timeout.
@@ -114,6 +116,15 @@ func decide(task *messages.Task, effort store.Effort, past history, problem *fau
 	left, _ := remaining(task, next.effort)
 	next.giveUp = left <= 0
 	return next
+}
+
+// finalCause is what an image fails with. A retry that the job's timeout cuts short
+// before it gains anything has shown nothing new, so the failure before it stands.
+func finalCause(task *messages.Task, effort store.Effort, past history, problem *fault.Error, c circumstances) *fault.Error {
+	if problem.Reason == reason.Timeout && !c.gained && timeLeft(task.GetTimeoutSeconds(), effort.Worked) <= 0 {
+		return cmp.Or(past.failure, problem)
+	}
+	return problem
 }
 
 // isFinal reports whether another attempt would end the same way.
@@ -129,16 +140,17 @@ func backoff(waits int) time.Duration {
 
 const unlimited = time.Duration(math.MaxInt64)
 
+func timeLeft(limitSeconds int32, used time.Duration) time.Duration {
+	if limitSeconds == 0 {
+		return unlimited
+	}
+	return time.Duration(limitSeconds)*time.Second - used
+}
+
 // remaining gives the time until the nearer of the two timeouts, and the fault
 // to give when it comes.
 func remaining(task *messages.Task, effort store.Effort) (time.Duration, *fault.Error) {
-	left := func(limit int32, used time.Duration) time.Duration {
-		if limit == 0 {
-			return unlimited
-		}
-		return time.Duration(limit)*time.Second - used
-	}
-	forTask, forAttempt := left(task.GetTimeoutSeconds(), effort.Worked), left(task.GetAttemptTimeoutSeconds(), effort.AttemptWorked)
+	forTask, forAttempt := timeLeft(task.GetTimeoutSeconds(), effort.Worked), timeLeft(task.GetAttemptTimeoutSeconds(), effort.AttemptWorked)
 	if forAttempt < forTask {
 		return forAttempt, fault.New(reason.Timeout, "the attempt used its %d s", task.GetAttemptTimeoutSeconds()).
 			Then("raise the job's timeout to suit the image and the link")

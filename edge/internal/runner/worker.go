@@ -126,7 +126,7 @@ func (w *worker) deliver(ctx context.Context, image int, early bool) {
 			continue
 		}
 		if next.giveUp {
-			w.end(image, gaveUp(problem))
+			w.end(image, gaveUp(finalCause(record.Task, record.Effort, w.past[image], problem, result.circumstances)))
 			return
 		}
 		w.change(func(r *Record) {
