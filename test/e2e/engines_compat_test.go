@@ -38,7 +38,7 @@ func (w *world) engineRuns(node *harness.Node, name, file string) {
 func (w *world) failsWith(name, want string) {
 	w.Helper()
 	j := w.toAll("fails", harness.Image{Ref: name}, "retries: 0")
-	w.contains(j.awaitView(func(v view) bool { return v.Failed+v.Succeeded > 0 }).Nodes[0].Message, want)
+	w.contains(j.awaitView(func(v view) bool { return v.Phase.Ended() }).Nodes[0].Message, want)
 	j.delete()
 }
 
