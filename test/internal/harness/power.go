@@ -41,8 +41,8 @@ func (d *loopDisk) dropUnsynced() {
 	d.mount()
 }
 
-// CutPower kills both daemons, drops all that they have not synced, and starts
-// them again. The runtime needs the option Ext4.
+// CutPower kills both daemons, drops all that they have not synced, starts
+// them again and waits for the link. The runtime needs the option Ext4.
 func (n *Node) CutPower() {
 	n.t.Helper()
 	n.Freeze() // It must not see its runtime go.
@@ -50,5 +50,7 @@ func (n *Node) CutPower() {
 	n.Kill()
 	n.Runtime.disk.dropUnsynced()
 	n.Runtime.Start()
+	n.AwaitConnected(false)
 	n.Start()
+	n.AwaitConnected(true)
 }
