@@ -138,8 +138,14 @@ func (n *Node) AwaitConnected(want bool) {
 func (n *Node) Restart(flags ...string) {
 	n.t.Helper()
 	n.Stop()
-	n.AwaitConnected(false)
 	n.Args = append(n.Args, flags...)
+	n.startAgain()
+}
+
+// startAgain first lets the cluster see the old link end, so that it is not taken for the new one.
+func (n *Node) startAgain() {
+	n.t.Helper()
+	n.AwaitConnected(false)
 	n.Start()
 	n.AwaitUp(func() error { return Unless(IsConnected(n.Object()), "it has not connected") })
 }

@@ -50,7 +50,5 @@ func (n *Node) CutPower() {
 	n.Kill()
 	n.Runtime.disk.dropUnsynced()
 	n.Runtime.Start()
-	n.AwaitConnected(false)
-	n.Start()
-	n.AwaitConnected(true)
+	n.startAgain()
 }
