@@ -106,7 +106,7 @@ func (w *worker) attempt(ctx context.Context, image int) result {
 		err = asOutage(fault.Of(err))
 	}
 	if err != nil {
-		return result{err: err, circumstances: circumstances{cutOff: cutOff, gained: t.shown.Done > t.shown.Before}}
+		return result{err: err, circumstances: circumstances{cutOff: cutOff, gained: t.shown.Done > t.shown.Before, sized: t.shown.Sized}}
 	}
 	return w.verify(ctx, t)
 }

@@ -58,6 +58,8 @@ type circumstances struct {
 	cutOff bool
 	// gained means that the node has more of the image than before.
 	gained bool
+	// sized means that the attempt came as far as the image's manifest.
+	sized bool
 	// extra means that the attempt came before its time, because the local source had changed.
 	extra bool
 }
@@ -69,8 +71,9 @@ type history struct {
 	waits int
 	// rateLimits counts the latest attempts in a row that a registry or the depot has told to wait.
 	rateLimits int
-	// failure is that of the latest attempt, if it has used a retry.
+	// failure is that of the latest attempt, if it has used a retry, and sized tells how far that came.
 	failure *fault.Error
+	sized   bool
 }
 
 // step is what follows a failed attempt.
@@ -107,7 +110,8 @@ func decide(task *messages.Task, effort store.Effort, past history, problem *fau
 	case effort.Failures >= task.GetRetries():
 		return step{giveUp: true}
 	default:
-		next.wait, next.history.failure = backoff(int(effort.Failures)), problem
+		next.wait = backoff(int(effort.Failures))
+		next.history.failure, next.history.sized = problem, c.sized
 		next.effort.Failures++
 	}
 	// Waiting to try again is the node's own doing, so it counts against the timeout.
@@ -119,9 +123,10 @@ func decide(task *messages.Task, effort store.Effort, past history, problem *fau
 }
 
 // finalCause is what an image fails with. A retry that the job's timeout cuts short
-// before it gains anything has shown nothing new, so the failure before it stands.
+// before it comes any further than the failed attempt leaves that failure standing.
 func finalCause(task *messages.Task, effort store.Effort, past history, problem *fault.Error, c circumstances) *fault.Error {
-	if problem.Reason == reason.Timeout && !c.gained && timeLeft(task.GetTimeoutSeconds(), effort.Worked) <= 0 {
+	further := c.gained || (c.sized && !past.sized)
+	if problem.Reason == reason.Timeout && !further && timeLeft(task.GetTimeoutSeconds(), effort.Worked) <= 0 {
 		return cmp.Or(past.failure, problem)
 	}
 	return problem

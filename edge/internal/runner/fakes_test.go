@@ -33,7 +33,9 @@ import (
 type fakeNode struct {
 	// hasLayers makes a pull one that takes no space.
 	hasLayers bool
-	bundles   fakeBundles
+	// noManifest makes a pull wait for the registry's first answer.
+	noManifest bool
+	bundles    fakeBundles
 	*Runner
 	stop func()
 
@@ -149,7 +151,9 @@ func (n *fakeNode) Ping(ctx context.Context) error {
 func (n *fakeNode) Pull(ctx context.Context, request pull.Request, gauge *pull.Gauge) (err error) {
 	var takes time.Duration
 	var gain, before int64
+	var noManifest bool
 	n.set(func() {
+		noManifest = n.noManifest
 		n.pulls, takes, gain, before = append(n.pulls, request.Reference), n.pullTime, n.gain, n.staged
 		request.Digest = cmp.Or(request.Digest, digest.Digest(n.tag))
 		if n.pullErr != nil {
@@ -161,6 +165,10 @@ func (n *fakeNode) Pull(ctx context.Context, request pull.Request, gauge *pull.G
 	}
 	if err != nil && gain == 0 {
 		return err
+	}
+	if noManifest {
+		<-ctx.Done()
+		return ctx.Err()
 	}
 	if request.Reference == "awaits-delta" {
 		gauge.Set(func(now *pull.Progress) { now.Waiting = "waiting for a delta" })

@@ -72,21 +72,23 @@ func TestAttemptTimeoutStartsOverWithEachRetry(t *testing.T) {
 
 func TestRetryThatIsCutShortKeepsTheCauseUnlessItHasShownMore(t *testing.T) {
 	for name, c := range map[string]struct {
-		task *messages.Task
-		gain int64
-		want string
+		task       *messages.Task
+		noManifest bool
+		gain       int64
+		want       string
 	}{
-		"by the job's timeout":    {&messages.Task{TimeoutSeconds: 2, Retries: 3}, 0, "FAILED/ImageNotFound"},
-		"after a gain":            {&messages.Task{TimeoutSeconds: 2, Retries: 3}, 1000, "FAILED/Timeout"},
-		"by a timeout of its own": {&messages.Task{TimeoutSeconds: 60, AttemptTimeoutSeconds: 2, Retries: 1}, 0, "FAILED/Timeout"},
+		"by the job's timeout":         {&messages.Task{TimeoutSeconds: 2, Retries: 3}, true, 0, "FAILED/ImageNotFound"},
+		"after it has found the image": {&messages.Task{TimeoutSeconds: 60, Retries: 3}, false, 0, "FAILED/Timeout"},
+		"after a gain":                 {&messages.Task{TimeoutSeconds: 2, Retries: 3}, false, 1000, "FAILED/Timeout"},
+		"by a timeout of its own":      {&messages.Task{TimeoutSeconds: 60, AttemptTimeoutSeconds: 2, Retries: 1}, true, 0, "FAILED/Timeout"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onNode(t, func(t *testing.T, n *fakeNode) {
 				n.pullErr = failWith(reason.ImageNotFound)
 				n.give(c.task)
 				n.want(t, n.after(time.Millisecond), "RUNNING/ImageNotFound", 1)
-				n.set(func() { n.pullErr, n.gain = nil, c.gain })
-				n.want(t, n.after(time.Minute), c.want, 2)
+				n.set(func() { n.pullErr, n.noManifest, n.gain, n.pullTime = nil, c.noManifest, c.gain, time.Minute })
+				n.want(t, n.after(time.Hour), c.want, 2)
 			})
 		})
 	}
